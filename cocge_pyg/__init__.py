@@ -1,0 +1,68 @@
+"""Compositional zero-shot learning with Co-CGE, on PyTorch Geometric."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cocge_pyg.checkpoint import Checkpoint
+    from cocge_pyg.config import Config
+    from cocge_pyg.errors import CocgeError
+    from cocge_pyg.evaluation import evaluate, evaluate_model
+    from cocge_pyg.graph import ApplyFeasibility, EdgeType, EdgeWeights, NodeType, build_graph
+    from cocge_pyg.metrics import CompositionMetric, Metrics
+    from cocge_pyg.models import CoCGE
+    from cocge_pyg.nn import Execution, GCNEncoder
+    from cocge_pyg.rho import feasibility, hard_mask
+    from cocge_pyg.space import CompositionSpace
+    from cocge_pyg.training import train
+
+__version__ = "0.1.0.dev0"
+
+__all__ = [
+    "ApplyFeasibility",
+    "Checkpoint",
+    "CoCGE",
+    "CocgeError",
+    "CompositionMetric",
+    "CompositionSpace",
+    "Config",
+    "EdgeType",
+    "EdgeWeights",
+    "Execution",
+    "GCNEncoder",
+    "Metrics",
+    "NodeType",
+    "build_graph",
+    "evaluate",
+    "evaluate_model",
+    "feasibility",
+    "hard_mask",
+    "train",
+]
+
+# From the lightest up. Names load on first use, so that `cocge --help` need not wait for torch.
+_HOMES = (
+    "errors",
+    "space",
+    "rho",
+    "metrics",
+    "graph",
+    "nn",
+    "models",
+    "config",
+    "checkpoint",
+    "evaluation",
+    "training",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

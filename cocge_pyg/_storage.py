@@ -1,0 +1,87 @@
+"""Atomic, versioned files: safetensors for tensors, with JSON for everything else."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cocge_pyg.errors import CocgeError, reason
+
+Record = dict[str, Any]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace ``path`` whole or not at all, whatever happens to the process or the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise CocgeError(
+            f"{path}: cannot write ({error.strerror}). Free some space or choose another folder."
+        ) from error
+
+
+def pack(tensors: Mapping[str, Tensor], record: Record, *, kind: str, version: int) -> bytes:
+    """Serialise tensors and a JSON record as one safetensors file."""
+    header = json.dumps({"format": kind, "version": version, **record}, allow_nan=False)
+    return safetensors.torch.save(
+        {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()},
+        metadata={"cocge": header},
+    )
+
+
+def unpack(content: bytes, *, source: Path, kind: str, version: int) -> tuple[dict[str, Tensor], Record]:
+    """The inverse of :func:`pack`. ``source`` is named in errors."""
+    try:
+        tensors = safetensors.torch.load(content)
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        record = json.loads(header["__metadata__"]["cocge"])
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise CocgeError(f"{source}: damaged, or no {kind} file ({reason(error)}). Restore it from a copy.") from error
+    check_format(record, source=source, kind=kind, version=version)
+    return tensors, record
+
+
+def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
+    text = json.dumps({"format": kind, "version": version, **record}, indent=2, ensure_ascii=False, allow_nan=False)
+    write_atomically(path, f"{text}\n".encode())
+
+
+def read_json(path: Path, *, kind: str, version: int) -> Record:
+    try:
+        record: Record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise CocgeError(f"{path}: damaged ({reason(error)}). Restore it from a copy.") from error
+    check_format(record, source=path, kind=kind, version=version)
+    return record
+
+
+def check_format(record: object, *, source: Path, kind: str, version: int) -> None:
+    if not isinstance(record, dict) or record.get("format") != kind or not isinstance(record.get("version"), int):
+        raise CocgeError(f"{source}: not a {kind} file. Restore it from a copy.")
+    if record["version"] > version:
+        raise CocgeError(
+            f"{source}: format version {record['version']} is newer than this release reads ({version}). "
+            "Upgrade cocge_pyg."
+        )
+
+
+def fingerprint(tensors: Mapping[str, Tensor], record: object = None) -> str:
+    """A digest that changes with any value of ``tensors`` or of the JSON-like ``record``."""
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode())
+        digest.update(tensors[name].detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]

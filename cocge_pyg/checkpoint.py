@@ -1,0 +1,99 @@
+"""A trained model with all that is needed to use it, in one file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg._storage import Record, pack, unpack, write_atomically
+from cocge_pyg.backbones import Backbone
+from cocge_pyg.config import Config
+from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.models import CompositionModel, create_model
+from cocge_pyg.space import CompositionSpace
+
+MODEL_FILE = "model.safetensors"
+_KIND, _VERSION = "cocge checkpoint", 1
+
+
+@dataclass
+class Checkpoint:
+    """Attributes:
+    words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
+    backbone: ``None`` for a model trained on given features.
+    epoch: The epoch that the weights are from, counted from 1.
+    bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
+    threshold: The hard mask's, if the run uses one.
+    """
+
+    config: Config
+    model: CompositionModel
+    words: Tensor
+    feature_dim: int
+    backbone: Backbone | None
+    epoch: int = 0
+    bias: float = 0.0
+    threshold: float | None = None
+
+    @classmethod
+    def untrained(
+        cls, config: Config, space: CompositionSpace, words: Tensor, feature_dim: int, backbone: Backbone | None
+    ) -> "Checkpoint":
+        states, objects = words.split(list(space.shape))
+        model = create_model(config.model, space, states, objects, feature_dim, config.finetune, **config.options)
+        return cls(config, model, words, feature_dim, backbone)
+
+    @property
+    def space(self) -> CompositionSpace:
+        return self.model.space
+
+    def to(self, device: torch.device) -> "Checkpoint":
+        self.model.to(device)
+        if self.backbone is not None:
+            self.backbone.to(device)
+        return self
+
+    def save(self, path: Path) -> None:
+        tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
+        if self.backbone is not None:
+            tensors |= self.backbone.state_dict(prefix="backbone.")
+        record: Record = {
+            "config": self.config.to_dict(),
+            "space": self.space.to_dict(),
+            "feature_dim": self.feature_dim,
+            "backbone": None if self.backbone is None else self.backbone.describe(),
+            "epoch": self.epoch,
+            "bias": self.bias,
+            "threshold": self.threshold,
+        }
+        write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Checkpoint":
+        """From a run folder or its ``model.safetensors``: on the CPU, in evaluation mode, with no download."""
+        path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+        if not path.is_file():
+            raise CocgeError(f"{path} is missing. Give the folder of a run that has finished at least one epoch.")
+        tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
+        try:
+            backbone = None if record["backbone"] is None else Backbone.from_description(record["backbone"])
+            config, space = Config.from_dict(record["config"]), CompositionSpace.from_dict(record["space"])
+            with torch.random.fork_rng(devices=[]):
+                loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
+            loaded.model.load_state_dict(section(tensors, "model."))
+            if backbone is not None:
+                backbone.load_state_dict(section(tensors, "backbone."))
+            loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
+        except CocgeError as error:
+            raise CocgeError(f"{path}: {error}") from error
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise CocgeError(
+                f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy."
+            ) from error
+        loaded.model.eval()
+        return loaded
+
+
+def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

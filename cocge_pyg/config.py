@@ -1,0 +1,149 @@
+"""One typed, validated description of a run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_type_hints
+
+import yaml
+
+from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Range, coerce
+from cocge_pyg.data.dataset import World
+from cocge_pyg.data.text import read_text
+from cocge_pyg.distributed import ALONE, Team
+from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.models import model_options
+from cocge_pyg.nn.adjacency import Backend
+from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+
+_PRESETS = resources.files("cocge_pyg") / "presets"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of a run; ``docs/training.md`` explains each. Build one with :meth:`create`.
+
+    ``options`` holds the model's own settings, defaults included, so that a later release's defaults cannot
+    change a stored run.
+    """
+
+    preset: str | None = None
+    model: str = "cocge"
+    world: World = "open"
+    hard_mask: bool = False
+
+    backbone: str = "resnet18.a1_in1k"
+    preprocessing: Literal["backbone", "paper"] = "backbone"
+    image_size: PositiveInt | None = None
+    features: str | None = None
+    finetune: bool = False
+    min_crop_area: Annotated[float, Range(0, 1, strict=True)] = 0.08
+    words: tuple[str, ...] = ()
+    aliases: dict[str, str] = field(default_factory=dict)
+
+    epochs: PositiveInt = 60
+    patience: PositiveInt | None = None
+    seed: Count = 0
+    batch_size: PositiveInt = 128
+    lr: PositiveFloat = 5e-5
+    backbone_lr: PositiveFloat = 5e-6
+    weight_decay: NonNegativeFloat = 5e-5
+
+    device: str = "auto"
+    path: ComputePath = "auto"
+    backend: Backend = "csr"
+    tile: PositiveInt | None = None
+    memory_budget_mib: Count | None = None
+    precision: Precision = "float32"
+
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, annotation in get_type_hints(Config, include_extras=True).items():
+            object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
+        object.__setattr__(self, "options", model_options(self.model, self.options))
+        self.execution()
+        if self.features and self.finetune:
+            raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
+
+    @classmethod
+    def create(cls, preset: str | None = None, **settings: object) -> "Config":
+        """The defaults, replaced by a preset's values, replaced by ``settings``, which may include the model's own."""
+        base = cls().updated(**{key: settings[key] for key in ("model", "world") if key in settings})
+        if preset is not None:
+            base = base.updated(preset=preset, **_preset_settings(preset, base.model, base.world))
+        return base.updated(**settings)
+
+    def updated(self, **settings: object) -> "Config":
+        """A copy with other settings. Another model starts from its own defaults."""
+        general = {item.name for item in fields(self)} - {"options"}
+        model = coerce("model", settings.get("model", self.model), str)
+        options = dict(self.options) if model == self.model else model_options(model)
+        for key in settings.keys() - general - options.keys():
+            raise CocgeError(unknown("setting", key, general | options.keys()))
+        options |= {key: value for key, value in settings.items() if key not in general}
+        return Config(
+            **{**asdict(self), **{key: settings[key] for key in general & settings.keys()}, "options": options}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """All settings side by side, as :meth:`from_dict` and a configuration file take them."""
+        general = asdict(self)
+        options = general.pop("options")
+        return {**general, "words": [*self.words], **options}
+
+    @classmethod
+    def from_dict(cls, settings: Mapping[str, Any]) -> "Config":
+        return cls().updated(**settings)
+
+    def execution(self, team: Team = ALONE) -> Execution:
+        return Execution(
+            path=self.path,
+            backend=self.backend,
+            tile=self.tile,
+            memory_budget_mib=self.memory_budget_mib,
+            precision=self.precision,
+            team=team,
+        )
+
+
+def list_presets() -> list[str]:
+    return sorted(item.name.removesuffix(".yaml") for item in _PRESETS.iterdir() if item.name.endswith(".yaml"))
+
+
+def _preset_settings(name: str, model: str, world: str) -> dict[str, Any]:
+    if name not in list_presets():
+        raise CocgeError(unknown("preset", name, list_presets()))
+    preset = yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8"))
+    by_model = preset.pop("models", {})
+    return {**preset, **by_model.get(model, {}), **by_model.get(f"{model}/{world}", {})}
+
+
+def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
+    """A YAML or JSON file's settings, each with its line. Values stay text until their setting's type is known."""
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
+    text = text.translate(str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''"))
+    try:
+        root = yaml.compose(text, Loader=yaml.BaseLoader)
+        if root is not None and not isinstance(root, yaml.MappingNode):
+            raise CocgeError(
+                f"{path}, line {root.start_mark.line + 1}: expected settings. Write one 'name: value' a line."
+            )
+        settings: dict[str, tuple[Any, int]] = {}
+        for key_node, value_node in root.value if root else []:
+            key, line = setting_name(str(key_node.value)), key_node.start_mark.line + 1
+            if key in settings:
+                raise CocgeError(f"{path}, lines {settings[key][1]} and {line}: {key} is set twice. Keep one.")
+            settings[key] = yaml.BaseLoader("").construct_document(value_node), line
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else str(path)
+        problem = getattr(error, "problem", None) or "unreadable"
+        raise CocgeError(f"{where}: not valid YAML ({problem}). Write one 'name: value' a line.") from error
+    return settings
+
+
+def setting_name(text: str) -> str:
+    """``Batch-Size`` -> ``batch_size``."""
+    return "_".join(text.lower().replace("-", " ").split())

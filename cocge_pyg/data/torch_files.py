@@ -1,0 +1,54 @@
+"""The ``.t7`` files that circulate with the benchmarks, read without running anything in them."""
+
+import posixpath
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.errors import CocgeError, listing
+
+
+def load_plain(path: Path) -> object:
+    """Tensors, numbers, texts, lists and dicts. Anything else in the file is an error."""
+    if not path.is_file():
+        raise CocgeError(f"{path} is missing. Check the path.")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged pickle can raise almost anything.
+        raise CocgeError(
+            f"{path}: damaged, or it holds Python objects, which are never loaded. "
+            "Download it again, or save it with tensors, texts, lists and dicts only."
+        ) from error
+
+
+def with_feature_file(dataset: Dataset, path: Path) -> Dataset:
+    """The data set with the rows of a ``*_featurers.t7``: a dict of ``features [N, F]`` and their ``files``."""
+    content = load_plain(path)
+    features, files = (content.get("features"), content.get("files")) if isinstance(content, dict) else (None, None)
+    if not (isinstance(features, Tensor) and isinstance(files, list | tuple) and features.shape[:1] == (len(files),)):
+        raise CocgeError(f"{path}: not a feature file. It needs 'features' [N, F] and the N image names in 'files'.")
+    matrix = features.detach().reshape(len(files), -1).float()
+    rows = {_key(str(name)): row for row, name in enumerate(files)}
+
+    def filled(split: Split) -> Split:
+        if missing := [name for name in split.images if _key(name) not in rows]:
+            raise CocgeError(f"{path}: no features for {listing(missing)}. Use the file made for this data set.")
+        chosen = matrix[[rows[_key(name)] for name in split.images]]
+        if bad := (~chosen.isfinite().all(dim=1)).nonzero()[:, 0].tolist():
+            names = listing(split.images[row] for row in bad)
+            raise CocgeError(f"{path}: the features of {names} are NaN or infinite. Extract them again.")
+        return replace(split, features=chosen)
+
+    return replace(dataset, train=filled(dataset.train), val=filled(dataset.val), test=filled(dataset.test))
+
+
+def _key(name: str) -> str:
+    """The same for a metadata entry and for a path into MIT-States' archive."""
+    folder, _, file = posixpath.normpath(name.replace("\\", "/")).rpartition("/")
+    return f"{folder.replace(' ', '_')}/{file}"

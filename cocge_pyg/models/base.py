@@ -1,0 +1,65 @@
+"""What the trainer and the evaluator ask of a model."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.nn.derived import DerivingModule
+from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.nn.execution import Execution
+from cocge_pyg.space import CompositionSpace
+
+
+class CompositionModel(DerivingModule, ABC):
+    """Scores image features against pairs.
+
+    A registered model's constructor takes ``(space, state_features, object_features, feature_dim, finetune)``.
+    Its keyword-only arguments are its settings, and their annotations validate them.
+    """
+
+    seen_ids: Tensor
+    seen_mask: Tensor
+
+    def __init__(self, space: CompositionSpace) -> None:
+        super().__init__()
+        self.space = space
+        self.execution = Execution()
+        self.register_buffer("seen_ids", space.seen_ids.clone(), persistent=False)
+        self.register_buffer("seen_mask", space.seen_mask, persistent=False)
+
+    @abstractmethod
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """The batch's mean loss. Shapes: ``[B, F]``, ids of seen pairs ``[B]`` -> scalar."""
+
+    @abstractmethod
+    def scorer(self, features: Tensor) -> Scorer:
+        """Do the work that all pairs share, and return a map from pair ids ``[T]`` to scores ``[B, T]``."""
+
+    def forward(self, features: Tensor, ids: Tensor | None = None) -> Tensor:
+        """Scores ``[B, P]`` of the pairs ``ids``, by default ``space.pair_ids``. Large spaces want :meth:`scorer`."""
+        return self.scorer(features)((self.space.pair_ids if ids is None else ids).to(features.device))
+
+    def end_epoch(self) -> None:
+        """Called after each epoch's steps, before validation."""
+
+    def feasibility(self) -> Tensor | None:
+        """rho ``[S, O]``, if the method has one."""
+        return None
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        return [{"params": [weight for weight in self.parameters() if weight.requires_grad], "lr": lr}]
+
+    def step_bytes(self, batch_size: int) -> tuple[int, str]:
+        """An estimate of a training step's working memory, and the setting that lowers it."""
+        return 16 * batch_size * len(self.seen_ids), "Lower batch_size."
+
+    def check_labels(self, labels: Tensor) -> None:
+        """Refuse labels that are not seen pairs. On a GPU that would stall every step, so it is left to the caller."""
+        if labels.device.type == "cpu" and not (known := torch.isin(labels, self.space.seen_ids)).all():
+            raise CocgeError(
+                f"The training labels {listing(labels[~known].unique().tolist())} are not ids of seen pairs. "
+                "Make labels with space.encode(pairs)."
+            )

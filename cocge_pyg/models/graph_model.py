@@ -1,0 +1,49 @@
+"""What the models that embed pairs with a graph have in common."""
+
+from abc import abstractmethod
+
+from torch import Tensor, nn
+
+from cocge_pyg.models.base import CompositionModel
+from cocge_pyg.nn.embedder import GraphEmbedder, Scorer
+from cocge_pyg.nn.heads import frozen_head
+from cocge_pyg.rho import feasibility
+
+
+class GraphModel(CompositionModel):
+    """An image head and a :class:`GraphEmbedder`. A fine-tuned backbone's features are the embedding themselves."""
+
+    def __init__(self, graph: GraphEmbedder, feature_dim: int, finetune: bool, hidden: int, embedding: int) -> None:
+        super().__init__(graph.space)
+        self.graph = graph
+        self.head = nn.Identity() if finetune else frozen_head(feature_dim, embedding)
+        self._widths = graph.state_features.shape[1], hidden, embedding
+
+    @abstractmethod
+    def embed_images(self, features: Tensor) -> Tensor:
+        """``[B, F]`` -> ``[B, D]``."""
+
+    def scorer(self, features: Tensor) -> Scorer:
+        return self.graph.scorer(self.embed_images(features), self.execution)
+
+    def feasibility(self) -> Tensor:
+        return feasibility(self.space, *self.graph.embed_primitives(self.execution))
+
+    def loss_pairs(self) -> int:
+        """How many pairs a step's loss covers, at most."""
+        return len(self.seen_ids)
+
+    def step_bytes(self, batch_size: int) -> tuple[int, str]:
+        words, hidden, embedding = self._widths
+        pairs = self.loss_pairs()
+        if not self.graph.is_factored(self.execution, training=True, all_pairs=pairs > len(self.seen_ids)):
+            # Messages on edge_index take a row for each of a pair's seven edges, twice.
+            messages = 14 * hidden if self.execution.backend == "edge_index" else 0
+            per_node = 2 * words + 3 * hidden + 3 * embedding + messages + 100
+            cure = "Use the factored path (path=auto, encoder=gcn, dropout_on=primitives), or world=closed."
+            return 4 * (self.space.num_pairs * per_node + 4 * pairs * batch_size), cure
+        listed = 4 * len(self.seen_ids) * (4 * hidden + 3 * embedding + 3 * batch_size)
+        kept = min(
+            4 * pairs * batch_size // self.execution.team.size, self.execution.budget_bytes(self.seen_ids.device)
+        )
+        return listed + kept, "Lower memory_budget_mib, hidden or batch_size."

@@ -1,0 +1,8 @@
+"""Graph encoders and scoring. Nothing here knows of images or files."""
+
+from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
+from cocge_pyg.nn.embedder import GraphEmbedder
+from cocge_pyg.nn.encoder import GCNEncoder, MeanGCNConv
+from cocge_pyg.nn.execution import Execution
+
+__all__ = ["Execution", "GCNEncoder", "GraphEmbedder", "MeanAdjacency", "MeanGCNConv", "mean_adjacency"]

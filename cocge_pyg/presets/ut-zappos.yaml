@@ -1,0 +1,25 @@
+# The paper's settings for UT-Zappos. resnet18.tv_in1k is torchvision's original ImageNet ResNet-18.
+backbone: resnet18.tv_in1k
+preprocessing: paper
+words: [word2vec]
+batch_size: 128
+epochs: 2000
+aliases:
+  Faux.Fur: fake fur
+  Faux.Leather: fake leather
+  Full.grain.leather: full grain leather
+  Hair.Calf: calf hair
+  Nubuck: brushed leather
+  Patent.Leather: patent leather
+  Boots.Ankle: ankle boots
+  Boots.Knee.High: knee high boots
+  Boots.Mid-Calf: mid calf boots
+  Shoes.Boat.Shoes: boat shoes
+  Shoes.Clogs.and.Mules: clogs mules
+  Shoes.Flats: flats
+  Shoes.Heels: heels
+  Shoes.Loafers: loafers
+  Shoes.Oxfords: oxfords
+  Shoes.Sneakers.and.Athletic.Shoes: sneakers
+models:
+  cocge: {alpha: 1.0, temperature: 0.02, hidden: 300}

@@ -1,0 +1,27 @@
+# A conda-forge environment with the optional torch-scatter and torch-sparse back ends.
+# Their builds need pytorch 2.8, which is why it is pinned here and not in setup.cfg.
+name: cocge
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch=2.8
+  - torchvision
+  - pytorch_geometric=2.7
+  - pytorch_scatter
+  - pytorch_sparse
+  - timm
+  - transformers
+  - safetensors
+  - numpy
+  - pandas
+  - pillow
+  - psutil
+  - pyyaml
+  - filelock
+  - tqdm
+  - matplotlib-base
+  - pytest
+  - hypothesis
+  - pip
