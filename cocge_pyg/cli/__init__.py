@@ -1,0 +1,54 @@
+"""The ``cocge`` command. Subcommands import torch only when they run, so that ``--help`` is quick."""
+
+import argparse
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cocge_pyg import __version__
+from cocge_pyg.cli import demo, evaluate, score, train
+from cocge_pyg.errors import CocgeError, reason
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="cocge", description="Recognise state-object compositions, seen in training or not.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in ("demo", demo), ("train", train), ("evaluate", evaluate), ("score", score):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(command=module.run)
+    args = parser.parse_args(arguments)
+
+    logger, handler = logging.getLogger("cocge_pyg"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG's import, which a user can do nothing about.
+    try:
+        args.command(args)
+    except CocgeError as error:
+        return _fail(str(error))
+    except OSError as error:
+        return _fail(f"{error.filename or 'A file'}: {error.strerror or reason(error)}. Check the path and its permissions.")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
+            raise
+        return _fail("Out of memory. Lower batch_size or memory_budget_mib with --set.")
+    except KeyboardInterrupt:
+        return _fail("Interrupted. A training run goes on with --resume.", status=130)
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

@@ -19,6 +19,7 @@ DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 # A kind of vectors stands for a file in the data folder, under its own name or the one that it is published under.
 _KINDS = {
+    "words": ("words.txt",),
     "word2vec": ("word2vec.*", "GoogleNews-vectors-negative300.bin*"),
     "fasttext": ("fasttext.*", "cc.en.300.*", "crawl-300d-2M*.vec"),
     "glove": ("glove.txt*", "glove.6B.300d.txt*"),
