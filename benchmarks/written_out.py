@@ -18,7 +18,14 @@ class WrittenOut(nn.Module):
     margin: Tensor
 
     def __init__(
-        self, space: CompositionSpace, words: Tensor, rho: Tensor, features: int, hidden: int, embedding: int, layout: str
+        self,
+        space: CompositionSpace,
+        words: Tensor,
+        rho: Tensor,
+        features: int,
+        hidden: int,
+        embedding: int,
+        layout: str,
     ) -> None:
         super().__init__()
         self.sizes = list(space.shape)

@@ -19,12 +19,14 @@ _KIND, _VERSION = "cocge checkpoint", 1
 
 @dataclass
 class Checkpoint:
-    """Attributes:
-    words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
-    backbone: ``None`` for a model trained on given features.
-    epoch: The epoch that the weights are from, counted from 1.
-    bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
-    threshold: The hard mask's, if the run uses one.
+    """A model, its settings and its backbone.
+
+    Attributes:
+        words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
+        backbone: ``None`` for a model trained on given features.
+        epoch: The epoch that the weights are from, counted from 1.
+        bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
+        threshold: The hard mask's, if the run uses one.
     """
 
     config: Config

@@ -27,7 +27,12 @@ class DemoResult:
 
 
 def run_demo(
-    out: str | Path, config: Config | None = None, *, resume: bool = False, overwrite: bool = False, progress: bool = False
+    out: str | Path,
+    config: Config | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
 ) -> DemoResult:
     """Draw the data into ``out/data``, train into ``out``, and evaluate."""
     folder, config = RunFolder(out), config or Config.create("demo")
@@ -46,9 +51,13 @@ def run_demo(
     space, backbone = checkpoint.space, checkpoint.backbone
     assert backbone is not None
     with torch.no_grad():
-        scores = checkpoint.model(extract_features(backbone, dataset.paths(dataset.test)), torch.arange(space.grid_size))
+        scores = checkpoint.model(
+            extract_features(backbone, dataset.paths(dataset.test)), torch.arange(space.grid_size)
+        )
     answers = space.decode((scores + checkpoint.bias * ~space.seen_mask).argmax(dim=1))
-    unseen: dict[Pair, Counter[Pair]] = {pair: Counter() for pair in dataset.test.pairs if pair not in dataset.train.pairs}
+    unseen: dict[Pair, Counter[Pair]] = {
+        pair: Counter() for pair in dataset.test.pairs if pair not in dataset.train.pairs
+    }
     for label, answer in zip(dataset.test.labels, answers, strict=True):
         if label in unseen:
             unseen[label][answer] += 1

@@ -37,7 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CocgeError as error:
         return _fail(str(error))
     except OSError as error:
-        return _fail(f"{error.filename or 'A file'}: {error.strerror or reason(error)}. Check the path and its permissions.")
+        return _fail(
+            f"{error.filename or 'A file'}: {error.strerror or reason(error)}. Check the path and its permissions."
+        )
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise

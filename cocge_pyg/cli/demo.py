@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.demo import run_demo
 
-    result = run_demo(args.out, config_from(args), resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
+    result = run_demo(
+        args.out, config_from(args), resume=args.resume, overwrite=args.overwrite, progress=wants_progress()
+    )
     show_evaluation(result.evaluation)
     show("\nPairs that training never showed, and the answers for their test images:")
     for pair, answers in result.unseen_answers.items():

@@ -55,6 +55,8 @@ def show_evaluation(result: "Evaluation", *, as_json: bool = False) -> None:
     if result.threshold is not None:
         show(f"Unseen pairs with a feasibility of {result.threshold:.3f} or less were masked.")
     if result.outside_graph:
-        show(f"{result.outside_graph:,} candidates are not in the model's graph, and were embedded from their primitives.")
+        show(
+            f"{result.outside_graph:,} candidates are not in the model's graph, and were embedded from their primitives."
+        )
     if result.dropout_on is not None:
         show(f"Trained with dropout on the {result.dropout_on}.")

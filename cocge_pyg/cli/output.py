@@ -32,5 +32,7 @@ def show_figures(title: str, figures: Mapping[str, Any], *, as_json: bool = Fals
         return
     lines = [f"  {label:<20}{figures[key]:6.2f}" for key, label in _LABELS.items() if figures.get(key) is not None]
     if figures["auc"] is None:
-        lines.append(f"  There is no AUC: no label is {'an unseen' if figures['best_unseen'] is None else 'a seen'} pair.")
+        lines.append(
+            f"  There is no AUC: no label is {'an unseen' if figures['best_unseen'] is None else 'a seen'} pair."
+        )
     show("\n".join([f"{title}, top-{figures.get('topk', 1)}, bias {figures['bias']:.4g} (percent)", *lines]))

@@ -10,7 +10,19 @@ from cocge_pyg.errors import CocgeError
 if TYPE_CHECKING:
     from cocge_pyg.config import Config
 
-_FLAGS = ("preset", "model", "world", "backbone", "features", "words", "epochs", "patience", "seed", "finetune", "device")
+_FLAGS = (
+    "preset",
+    "model",
+    "world",
+    "backbone",
+    "features",
+    "words",
+    "epochs",
+    "patience",
+    "seed",
+    "finetune",
+    "device",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,11 +15,13 @@ SPLITS = ("train", "val", "test")
 
 @dataclass(frozen=True)
 class Split:
-    """Attributes:
-    images: Names, relative to the data set's image folder.
-    labels: One for each image.
-    pairs: The split's listed pairs, which may include some without an image.
-    features: ``[N, F]``, where they were given in place of image files.
+    """The training, validation or test images.
+
+    Attributes:
+        images: Names, relative to the data set's image folder.
+        labels: One for each image.
+        pairs: The split's listed pairs, which may include some without an image.
+        features: ``[N, F]``, where they were given in place of image files.
     """
 
     images: tuple[str, ...]

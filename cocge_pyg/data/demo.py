@@ -31,7 +31,9 @@ def draw_demo(root: Path, *, images_per_pair: int = 80, seed: int = 0) -> Path:
     rng = random.Random(seed)
     colours = list(COLOURS)
     # Two diagonals of the grid, so that every colour and every shape stays seen.
-    held_out = [(colours[(index + shift) % len(colours)], shape) for shift in (0, 3) for index, shape in enumerate(SHAPES)]
+    held_out = [
+        (colours[(index + shift) % len(colours)], shape) for shift in (0, 3) for index, shape in enumerate(SHAPES)
+    ]
     seen = [(colour, shape) for colour in colours for shape in SHAPES if (colour, shape) not in held_out]
     unseen_val = held_out[0:6:3] + held_out[7::3]
     unseen_test = [pair for pair in held_out if pair not in unseen_val]
@@ -44,7 +46,9 @@ def draw_demo(root: Path, *, images_per_pair: int = 80, seed: int = 0) -> Path:
     (root / PAIR_FOLDER).mkdir(parents=True, exist_ok=True)
     records = []
     for split, pairs in counts.items():
-        (root / PAIR_FOLDER / f"{split}_pairs.txt").write_text("".join(f"{s} {o}\n" for s, o in pairs), encoding="utf-8")
+        (root / PAIR_FOLDER / f"{split}_pairs.txt").write_text(
+            "".join(f"{s} {o}\n" for s, o in pairs), encoding="utf-8"
+        )
         for (colour, shape), count in pairs.items():
             (root / "images" / f"{colour}_{shape}").mkdir(parents=True, exist_ok=True)
             for index in range(count):
@@ -77,7 +81,9 @@ def _draw(pair: Pair, rng: random.Random) -> Image.Image:
 
     def outline(radii: list[float], start: float = 0.0) -> list[tuple[float, float]]:
         angles = [turn + start + 2 * math.pi * corner / len(radii) for corner in range(len(radii))]
-        return [(x + radius * r * math.cos(a), y + radius * r * math.sin(a)) for r, a in zip(radii, angles, strict=True)]
+        return [
+            (x + radius * r * math.cos(a), y + radius * r * math.sin(a)) for r, a in zip(radii, angles, strict=True)
+        ]
 
     corners = {
         "circle": outline([0.9] * 48),

@@ -17,7 +17,7 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     dropped = round(rate * _LEVELS)
     if x.device.type != "cpu" or not 0 < dropped < _LEVELS:
         return F.dropout(x, rate)
-    bits = torch.empty((x.numel() + 3) // 4, dtype=torch.long).random_(-(2**63), None)
+    bits = torch.empty((x.numel() + 3) // 4, dtype=torch.long, device=x.device).random_(-(2**63), None)
     keep = bits.view(torch.int16)[: x.numel()].view(x.shape) >= dropped - _LEVELS // 2
     mask = keep.to(x.dtype).mul_(_LEVELS / (_LEVELS - dropped))
     return x * mask if x.requires_grad else mask.mul_(x)

@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+from cocge_pyg import train
+from cocge_pyg.cli import main
+from cocge_pyg.data.demo import draw_demo
+from tests.helpers import quick_config
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_and_offline(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COCGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A tiny drawn data set. Tests that change it take ``data``."""
+    return draw_demo(tmp_path_factory.mktemp("shapes"), images_per_pair=4)
+
+
+@pytest.fixture
+def data(shapes, tmp_path):
+    return shutil.copytree(shapes, tmp_path / "data")
+
+
+@pytest.fixture(scope="session")
+def finished(shapes, tmp_path_factory):
+    """A finished open-world run, to be read only."""
+    return train(shapes, tmp_path_factory.mktemp("finished"), quick_config())
+
+
+@pytest.fixture
+def cocge(capsys):
+    """Run the command in this process: ``(status, stdout, stderr)``."""
+
+    def run(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return run

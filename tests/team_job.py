@@ -1,0 +1,71 @@
+"""One process of test_distributed.py's job: it saves what each kind of shared work gives."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from cocge_pyg import Execution, evaluate, evaluate_model, train
+from cocge_pyg.distributed import join_team
+from cocge_pyg.nn import tiles
+from cocge_pyg.nn.batch_norm import share_batch_statistics
+from tests.helpers import figures, loss_and_gradients, make_batch, make_model, make_space, quick_config
+
+
+def step(team, **options):
+    torch.manual_seed(0)
+    space = make_space(9, 11)
+    model = make_model(space, dropout=0.5, **options)
+    return loss_and_gradients(model, make_batch(space), tile=11, team=team)
+
+
+def pairs_embedded(team):
+    fill, sizes = tiles.GridTile.fill, []
+    tiles.GridTile.fill = lambda tile, *rest: (sizes.append(tile.offset.numel()), fill(tile, *rest))
+    step(team)
+    tiles.GridTile.fill = fill
+    return sum(sizes) // 2
+
+
+def metrics(team):
+    torch.manual_seed(0)
+    space = make_space(100, 110)
+    model, (features, _) = make_model(space), make_batch(space, 200)
+    labels = (model.eval()(features) + 0.01 * torch.randn(200, space.grid_size)).argmax(dim=1)
+    model.execution = Execution(team=team)
+    result = evaluate_model(model, features, labels, topk=5)
+    return [result.auc, result.exact_auc, result.best_hm, result.bias, result.state_accuracy]
+
+
+def batch_norm(team):
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), torch.nn.BatchNorm2d(3)).double()
+    x, weights = torch.randn(5, 2, 4, 4).double(), torch.randn(5, 3, 4, 4).double()
+    if team.size > 1:
+        share_batch_statistics(network, team)
+    gradients = torch.autograd.grad((network(team.share(x)) * team.share(weights)).sum(), list(network.parameters()))
+    team.sum_(gradients)
+    return gradients, dict(network.state_dict())
+
+
+def training(data, out, **settings):
+    history = train(data, out, quick_config(epochs=2, tile=6, lr=1e-4, **settings)).history
+    return [[row["loss"], row["auc"]] for row in figures(history)], evaluate(out, device="cpu").metrics.auc
+
+
+def results(data, out, team):
+    return {
+        "exact": step(team),
+        "sampled": step(team, negatives=20),
+        "pairs_embedded": pairs_embedded(team),
+        "metrics": metrics(team),
+        "batch_norm": batch_norm(team),
+        "frozen": training(data, out / "frozen"),
+        "finetuned": training(data, out / "finetuned", finetune=True),
+    }
+
+
+if __name__ == "__main__":
+    data, out = map(Path, sys.argv[1:])
+    with join_team("cpu") as team:
+        torch.save(results(data, out, team), out / f"{team.rank}.pt")
