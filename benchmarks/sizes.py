@@ -5,6 +5,8 @@ from dataclasses import dataclass
 BATCH, FEATURES, WORDS, HIDDEN, EMBEDDING = 256, 512, 300, 300, 512
 NEGATIVES = 4096
 EVALUATION_IMAGES = 7000
+PRODUCT_SIDE, PRODUCT_REPEATS = 2048, 8
+PRODUCT_FLOP = 2 * PRODUCT_SIDE**3 * PRODUCT_REPEATS
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def estimated_bytes(variant: str, size: Size) -> int:
         "gcnconv_csr": all_nodes,
         "gcnconv_torch_sparse": all_nodes,
         "exact": BATCH + 20,
+        "exact_one_thread": BATCH + 20,
+        "exact_two_ranks": BATCH + 1000,
         "evaluation_product": HIDDEN + 1,
         "build": WORDS + 100,
     }.get(variant, 30)

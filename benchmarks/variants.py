@@ -5,7 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 import torch
-from sizes import BATCH, EMBEDDING, EVALUATION_IMAGES, FEATURES, HIDDEN, NEGATIVES, WORDS, Size
+from sizes import (
+    BATCH,
+    EMBEDDING,
+    EVALUATION_IMAGES,
+    FEATURES,
+    HIDDEN,
+    NEGATIVES,
+    PRODUCT_REPEATS,
+    PRODUCT_SIDE,
+    WORDS,
+    Size,
+)
 from torch import Tensor
 from written_out import WrittenOut
 
@@ -56,6 +67,12 @@ def package_step(problem: Problem, **settings: object) -> Job:
     return partial(problem.trainer(**settings).step, *problem.batch())
 
 
+def one_thread_step(problem: Problem) -> Job:
+    """With one thread a process, a second rank brings a second core."""
+    torch.set_num_threads(1)
+    return package_step(problem, path="factored")
+
+
 def written_out_step(problem: Problem, layout: str) -> Job:
     model = WrittenOut(problem.space, problem.words, problem.rho, FEATURES, HIDDEN, EMBEDDING, layout)
     model.to(problem.team.device)
@@ -68,9 +85,6 @@ def written_out_step(problem: Problem, layout: str) -> Job:
         optimizer.step()
 
     return step
-
-
-PRODUCT_SIDE, PRODUCT_REPEATS = 2048, 8
 
 
 def bare_product(problem: Problem) -> Job:
@@ -119,6 +133,8 @@ BUILDERS: dict[str, Callable[[Problem], Job]] = {
     "gcnconv_torch_sparse": partial(package_step, path="gcnconv", backend="torch_sparse"),
     "exact": partial(package_step, path="factored"),
     "exact_recompute": partial(package_step, path="factored", memory_budget_mib=0),
+    "exact_one_thread": one_thread_step,
+    "exact_two_ranks": one_thread_step,
     "sampled": partial(package_step, path="factored", negatives=NEGATIVES),
     "product": bare_product,
     "evaluation": evaluation,

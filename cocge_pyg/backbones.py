@@ -169,14 +169,16 @@ def _untrained(architecture: Record) -> nn.Module:
     # A description may come from somebody else's file, and these arguments would load another one.
     if {"checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "weights"} & set(arguments) or ":" in name:
         raise CocgeError(f"The description of the backbone {name!r} points to another file. Remove that entry.")
+    network: nn.Module
     if library == "timm":
         import timm
 
-        return timm.create_model(name, **{**arguments, "pretrained": False, "num_classes": 0})
+        network = timm.create_model(name, **{**arguments, "pretrained": False, "num_classes": 0})
+        return network
 
     from torchvision import models
 
-    network: nn.Module = models.get_model(name, **arguments)
+    network = models.get_model(name, **arguments)
     linear = [key for key, module in network.named_modules() if isinstance(module, nn.Linear)]
     if not linear:
         raise CocgeError(f"torchvision/{name} has no linear classifier to take features from. Choose another backbone.")

@@ -54,9 +54,11 @@ class ImageInputs:
             if device.type == "cuda":
                 pixels = pixels.pin_memory().to(device, non_blocking=True)
             # The backbone's own dropout must not put the processes' generators out of step for the model's.
-            with seeded(seed + step * self.team.size + self.team.rank + 1, device):
-                with torch.autocast(device.type, self.half_dtype, enabled=self.half_dtype is not None):
-                    features = self.backbone(pixels).float()
+            with (
+                seeded(seed + step * self.team.size + self.team.rank + 1, device),
+                torch.autocast(device.type, self.half_dtype, enabled=self.half_dtype is not None),
+            ):
+                features = self.backbone(pixels).float()
             yield features if self.team.size == 1 else _Gather.apply(features, len(batch), self.team)
 
     def all_features(self) -> Tensor:

@@ -63,7 +63,8 @@ class RunFolder:
         if self.has_progress and not resume:
             kind = "a finished" if self.result.exists() else "an unfinished"
             raise CocgeError(
-                f"{self.path} holds {kind} run. Choose another --out, or add --resume to go on or --overwrite to replace it."
+                f"{self.path} holds {kind} run. "
+                "Choose another --out, or add --resume to go on or --overwrite to replace it."
             )
         if self.has_progress and not self.state.exists():
             raise CocgeError(

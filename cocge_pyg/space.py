@@ -35,7 +35,8 @@ class CompositionSpace:
         self.states, self.objects = tuple(states), tuple(objects)
         if self.grid_size > MAX_PAIRS:
             raise CocgeError(
-                f"{len(states):,} states x {len(objects):,} objects is more than {MAX_PAIRS:,} pairs. Merge rare labels."
+                f"{len(states):,} states x {len(objects):,} objects is more than {MAX_PAIRS:,} pairs. "
+                "Merge rare labels."
             )
         self.seen_ids = seen_ids.unique()
         self.is_open = unseen_ids is None

@@ -48,15 +48,13 @@ def run(args: argparse.Namespace) -> None:
 
 
 def show_evaluation(result: "Evaluation", *, as_json: bool = False) -> None:
-    title = f"{result.model}, epoch {result.epoch}: {result.split} split, {result.world} world, {result.candidates:,} candidates"
-    show_figures(title, result.to_dict(), as_json=as_json)
+    title = f"{result.model}, epoch {result.epoch}: {result.split} split, {result.world} world"
+    show_figures(f"{title}, {result.candidates:,} candidates", result.to_dict(), as_json=as_json)
     if as_json:
         return
     if result.threshold is not None:
         show(f"Unseen pairs with a feasibility of {result.threshold:.3f} or less were masked.")
     if result.outside_graph:
-        show(
-            f"{result.outside_graph:,} candidates are not in the model's graph, and were embedded from their primitives."
-        )
+        show(f"{result.outside_graph:,} candidates are outside the graph, and were embedded from their primitives.")
     if result.dropout_on is not None:
         show(f"Trained with dropout on the {result.dropout_on}.")

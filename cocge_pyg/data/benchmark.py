@@ -46,7 +46,7 @@ def read_benchmark(root: str | Path) -> Dataset:
 
 
 def read_pairs(path: Path) -> dict[Pair, int]:
-    """Each ``state object`` pair with its line number. With a tab, comma or semicolon between them, names may have spaces."""
+    """Each ``state object`` pair with its line number. Names parted by a tab, comma or semicolon may have spaces."""
     pairs: dict[Pair, int] = {}
     for number, line in enumerate(read_text(path).split("\n"), start=1):
         if not line.strip(" \t,;") or line.lstrip().startswith("#"):

@@ -83,7 +83,8 @@ class FeatureCache:
 
     def _extract(self, missing: dict[str, Path], progress: bool) -> dict[str, Tensor]:
         check_images(list(missing.values()))
-        keys, found = list(missing), {}
+        keys = list(missing)
+        found: dict[str, Tensor] = {}
         with tqdm(desc="features", total=len(keys), unit="image", disable=not (progress and keys)) as bar:
             for start in range(0, len(keys), _SHARD_SIZE):
                 shard = keys[start : start + _SHARD_SIZE]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from cocge_pyg.errors import CocgeError, listing, reason
@@ -32,7 +32,7 @@ def load_image(path: Path) -> Image.Image:
     except Image.DecompressionBombError as error:
         raise CocgeError(f"{path}: the image has more than {MAX_PIXELS:,} pixels. Scale it down.") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else reason(error)
+        cause = "unknown format" if isinstance(error, UnidentifiedImageError) else reason(error)
         raise CocgeError(
             f"{path}: the image is corrupt ({cause}). Replace it, or remove it from the labels."
         ) from error

@@ -22,7 +22,7 @@ _MAX_WORD_BYTES = 4096
 
 
 def read_vectors(path: Path, wanted: Collection[str]) -> Vectors:
-    """The vectors of those ``wanted`` words that the file has. The format is told from its content; it may be gzipped."""
+    """The vectors of those ``wanted`` words that the file has. Its content tells the format; it may be gzipped."""
     try:
         with path.open("rb") as raw:
             file = cast(IO[bytes], gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)

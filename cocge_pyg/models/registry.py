@@ -38,7 +38,9 @@ def model_options(name: str, given: Mapping[str, object] | None = None) -> dict[
     if name not in _BUILDERS:
         raise CocgeError(unknown("model", name, _BUILDERS))
     builder = _BUILDERS[name]
-    hints = get_type_hints(builder.__init__ if isinstance(builder, type) else builder, include_extras=True)
+    hints = get_type_hints(
+        inspect.getattr_static(builder, "__init__") if isinstance(builder, type) else builder, include_extras=True
+    )
     parameters = inspect.signature(builder).parameters.values()
     options = {option.name: option.default for option in parameters if option.kind is option.KEYWORD_ONLY}
     for key, value in (given or {}).items():

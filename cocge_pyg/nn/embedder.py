@@ -141,7 +141,7 @@ class GraphEmbedder(DerivingModule):
     def _obstacle(self, training: bool, all_pairs: bool) -> str | None:
         """What breaks the factored algebra, and how to remove it."""
         if type(self.encoder) is not GCNEncoder:
-            return f"the encoder {type(self.encoder).__name__}. Set encoder=gcn"
+            return f"the encoder {type(self.encoder).__name__}. Use a GCNEncoder"
         if self.weights.primitive_to_composition != "one" or not self.weights.composition_self_loop:
             return "other weights than 1 for what a composition receives. Restore them"
         if training and (self.encoder.dropout or (self.dropout and self.dropout_on == "nodes")):

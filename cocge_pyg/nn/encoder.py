@@ -26,10 +26,11 @@ class MeanGCNConv(GCNConv):
         nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: Tensor, adjacency: MeanAdjacency) -> Tensor:
+        weight: Tensor = self.lin.weight
+        bias: Tensor = self.bias
         if self.in_channels <= self.out_channels:
-            return F.linear(self._mean(x, adjacency), self.lin.weight, self.bias)
-        mapped: Tensor = self._mean(self.lin(x), adjacency) + self.bias
-        return mapped
+            return F.linear(self._mean(x, adjacency), weight, bias)
+        return self._mean(F.linear(x, weight), adjacency) + bias
 
     def _mean(self, x: Tensor, adjacency: MeanAdjacency) -> Tensor:
         mean: Tensor
