@@ -11,6 +11,7 @@ from cocge_pyg.backbones import Backbone
 from cocge_pyg.config import Config
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.models import CompositionModel, create_model
+from cocge_pyg.rho import feasibility
 from cocge_pyg.space import CompositionSpace
 
 MODEL_FILE = "model.safetensors"
@@ -49,6 +50,11 @@ class Checkpoint:
     @property
     def space(self) -> CompositionSpace:
         return self.model.space
+
+    def feasibility(self) -> Tensor:
+        """rho ``[S, O]``: the model's own, or for a method without one, that of the word vectors."""
+        rho = self.model.feasibility()
+        return feasibility(self.space, *self.words.split(list(self.space.shape))) if rho is None else rho
 
     def to(self, device: torch.device) -> "Checkpoint":
         self.model.to(device)

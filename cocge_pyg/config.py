@@ -13,7 +13,7 @@ from cocge_pyg.data.dataset import World
 from cocge_pyg.data.text import read_text
 from cocge_pyg.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.models import model_options
+from cocge_pyg.models.registry import model_options, training_defaults
 from cocge_pyg.nn.adjacency import Backend
 from cocge_pyg.nn.execution import ComputePath, Execution, Precision
 
@@ -44,6 +44,7 @@ class Config:
 
     epochs: PositiveInt = 60
     patience: PositiveInt | None = None
+    max_minutes: PositiveFloat | None = None
     seed: Count = 0
     batch_size: PositiveInt = 128
     lr: PositiveFloat = 5e-5
@@ -69,8 +70,9 @@ class Config:
 
     @classmethod
     def create(cls, preset: str | None = None, **settings: object) -> "Config":
-        """The defaults, replaced by a preset's values, replaced by ``settings``, which may include the model's own."""
+        """The model's defaults, replaced by a preset's values, then by ``settings``, general or the model's own."""
         base = cls().updated(**{key: settings[key] for key in ("model", "world") if key in settings})
+        base = base.updated(**training_defaults(base.model))
         if preset is not None:
             base = base.updated(preset=preset, **_preset_settings(preset, base.model, base.world))
         return base.updated(**settings)

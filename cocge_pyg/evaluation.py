@@ -54,6 +54,7 @@ def evaluate(
     world: World | None = None,
     topk: int = 1,
     hard_mask: bool | None = None,
+    mask_from: str | Path | None = None,
     data: str | Path | Dataset | None = None,
     features: str | Path | None = None,
     device: str = "auto",
@@ -64,10 +65,13 @@ def evaluate(
     Args:
         world: Which candidates compete; by default those of the training world.
         hard_mask: Whether to drop pairs under a feasibility threshold chosen on validation data; by default as trained.
+        mask_from: Another run, whose feasibility makes the hard mask.
         data, features: Where the data set and its feature file are now, if they have moved.
     """
     checkpoint = Checkpoint.load(run)
-    changes = {"world": world, "hard_mask": hard_mask, "features": features}
+    if mask_from is not None and hard_mask is False:
+        raise CocgeError("--mask-from and --no-hard-mask exclude each other. Give one of them.")
+    changes = {"world": world, "hard_mask": hard_mask if mask_from is None else True, "features": features}
     config = checkpoint.config.updated(**{name: value for name, value in changes.items() if value is not None})
     dataset = open_dataset(RunFolder(run).data() if data is None else data, config)
     with join_team(device) as team:
@@ -91,12 +95,13 @@ def evaluate(
                 )
             return inputs, labels, candidate_mask(model.space, part, config.world)
 
-        threshold = checkpoint.threshold if config.hard_mask else None
-        if config.hard_mask and (threshold is None or config.world != checkpoint.config.world):
-            threshold = choose_threshold(model, required_feasibility(model), *task("val"))
         inputs, labels, candidates = task(split)
-        if threshold is not None:
-            candidates &= mask_by_feasibility(model.space, required_feasibility(model), threshold).cpu()
+        threshold = None
+        if config.hard_mask:
+            rho, threshold = _masking_feasibility(checkpoint, mask_from), checkpoint.threshold
+            if threshold is None or mask_from is not None or config.world != checkpoint.config.world:
+                threshold = choose_threshold(model, rho, *task("val"))
+            candidates &= mask_by_feasibility(model.space, rho, threshold).cpu()
         metrics = evaluate_model(model, inputs, labels, candidates, topk=topk)
     outside = candidates & ~model.space.mask(model.space.pair_ids)
     return Evaluation(
@@ -135,11 +140,11 @@ def candidate_mask(space: CompositionSpace, split: Split, world: World) -> Tenso
     return space.seen_mask | space.mask(space.encode(split.pairs))
 
 
-def required_feasibility(model: CompositionModel) -> Tensor:
-    rho = model.feasibility()
-    if rho is None:
-        raise CocgeError(f"{type(model).__name__} has no feasibility to mask with. Leave out the hard mask.")
-    return rho
+def _masking_feasibility(checkpoint: Checkpoint, other_run: str | Path | None) -> Tensor:
+    source = checkpoint if other_run is None else Checkpoint.load(other_run)
+    if (source.space.states, source.space.objects) != (checkpoint.space.states, checkpoint.space.objects):
+        raise CocgeError(f"{other_run} has other states or objects. Take the mask from a run on the same data.")
+    return source.feasibility()
 
 
 @torch.no_grad()

@@ -9,36 +9,49 @@ from torch import Tensor
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.space import CompositionSpace
 
-Mix = Literal["mean", "max", "state", "object"]
+Mix = Literal["mean", "max", "state", "object", "direct"]
+Similarity = Literal["cosine", "exp-distance", "distance"]
 
 _CHUNK_VALUES = 2**22
 
 
 @torch.no_grad()
 def feasibility(
-    space: CompositionSpace, state_embeddings: Tensor, object_embeddings: Tensor, *, mix: Mix = "mean"
+    space: CompositionSpace,
+    state_embeddings: Tensor,
+    object_embeddings: Tensor,
+    *,
+    mix: Mix = "mean",
+    similarity: Similarity = "cosine",
 ) -> Tensor:
-    """rho of Eq. 7 to 9, in [-1, 1].
+    """rho of Eq. 7 to 9.
 
     The object term of (s, o) is the largest cosine between o and another object seen with s; the state term is
-    its mirror image. ``mix`` takes their mean, their maximum or one alone. A seen pair has 1.
+    its mirror image. ``mix`` takes their mean, their maximum or one alone; ``direct`` compares s with o instead.
+    A seen pair has the greatest similarity, 1.
+
+    In place of the cosine, ``exp-distance`` is exp(-d) between unit vectors, and ``distance`` is -d between the
+    vectors as given, whose greatest value is 0.
 
     Shapes: ``[S, D]``, ``[O, D]`` -> ``[S, O]``.
     """
-    if mix not in get_args(Mix):
-        raise CocgeError(unknown("mix", mix, get_args(Mix)))
+    for kind, name, choices in ("mix", mix, Mix), ("similarity", similarity, Similarity):
+        if name not in get_args(choices):
+            raise CocgeError(unknown(kind, name, get_args(choices)))
     check_primitive_rows(space, state_embeddings, object_embeddings)
     states, objects = space.factorize(space.seen_ids.to(state_embeddings.device))
-    by_object = _nearest_partner(object_embeddings, objects, states, len(space.states))
-    by_state = _nearest_partner(state_embeddings, states, objects, len(space.objects)).T
-    if mix == "mean":
-        rho = (by_object + by_state) / 2
-    elif mix == "max":
-        rho = torch.maximum(by_object, by_state)
+    if mix == "direct":
+        rho = _compare(state_embeddings, object_embeddings, similarity)
     else:
-        rho = by_state if mix == "state" else by_object
-    rho = rho.clamp(-1, 1).contiguous()
-    rho[states, objects] = 1
+        by_object = _nearest_partner(object_embeddings, objects, states, len(space.states), similarity)
+        by_state = _nearest_partner(state_embeddings, states, objects, len(space.objects), similarity).T
+        if mix == "mean":
+            rho = (by_object + by_state) / 2
+        elif mix == "max":
+            rho = torch.maximum(by_object, by_state)
+        else:
+            rho = (by_state if mix == "state" else by_object).contiguous()
+    rho[states, objects] = 0 if similarity == "distance" else 1
     return rho
 
 
@@ -51,17 +64,26 @@ def hard_mask(space: CompositionSpace, rho: Tensor, threshold: float) -> Tensor:
     return (rho.flatten() > threshold) | space.seen_mask.to(rho.device)
 
 
-def _nearest_partner(embeddings: Tensor, members: Tensor, groups: Tensor, num_groups: int) -> Tensor:
-    """``[groups, N]``: the largest cosine between each embedding and a member of each group.
+def _compare(first: Tensor, second: Tensor, similarity: Similarity) -> Tensor:
+    """``[N, D]``, ``[M, D]`` -> ``[N, M]``."""
+    if similarity == "distance":
+        return -torch.cdist(first, second)
+    cosines = (F.normalize(first, dim=1) @ F.normalize(second, dim=1).T).clamp_(-1, 1)
+    return cosines if similarity == "cosine" else (2 - 2 * cosines).sqrt_().neg_().exp_()
+
+
+def _nearest_partner(
+    embeddings: Tensor, members: Tensor, groups: Tensor, num_groups: int, similarity: Similarity
+) -> Tensor:
+    """``[groups, N]``: the largest similarity between each embedding and a member of each group; -1 without one.
 
     A member is compared with itself only for a seen pair, whose value is overwritten.
     """
-    unit = F.normalize(embeddings, dim=1)
-    best = unit.new_full((num_groups, len(unit)), -1)
-    width = max(1, _CHUNK_VALUES // max(len(members), len(unit)))
-    for start in range(0, len(unit), width):
-        cosines = (unit @ unit[start : start + width].T)[members]
-        best[:, start : start + width].scatter_reduce_(0, groups[:, None].expand_as(cosines), cosines, "amax")
+    best = embeddings.new_full((num_groups, len(embeddings)), -1)
+    width = max(1, _CHUNK_VALUES // max(len(members), len(embeddings)))
+    for part, out in zip(embeddings.split(width), best.split(width, dim=1), strict=True):
+        values = _compare(embeddings, part, similarity)[members]
+        out.scatter_reduce_(0, groups[:, None].expand_as(values), values, "amax", include_self=False)
     return best
 
 

@@ -19,7 +19,7 @@ from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.data.words import locate_sources, word_vectors
 from cocge_pyg.distributed import Team, join_team
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation import candidate_mask, choose_threshold, evaluate_model, required_feasibility
+from cocge_pyg.evaluation import candidate_mask, choose_threshold, evaluate_model
 from cocge_pyg.inputs import Inputs, check_images_exist, open_dataset, split_inputs
 from cocge_pyg.memory import check_memory
 from cocge_pyg.metrics import Metrics
@@ -32,7 +32,8 @@ logger = logging.getLogger(__name__)
 _STATE_KIND, _STATE_VERSION = "cocge training state", 1
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
 # These say when to stop, where files lie and how to compute, but not what.
-_FREE_ON_RESUME = {"epochs", "patience", "features", "words", "device", "path", "backend", "tile", "memory_budget_mib"}
+_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "features", "words"}
+_FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,6 @@ class _Run:
         self.trainer = Trainer(self.checkpoint, team)
         self.model, space = self.checkpoint.model, self.checkpoint.space
         check_memory(space, team.device, self.model.step_bytes(config.batch_size))
-        if config.hard_mask:
-            required_feasibility(self.model)
         self.train_labels, self.val_labels = space.encode(dataset.train.labels), space.encode(dataset.val.labels)
         self.model.check_labels(self.train_labels)
         self.candidates = candidate_mask(space, dataset.val, config.world)
@@ -185,14 +184,15 @@ class _Run:
         loss = self.trainer.run_epoch(epoch, self.train_inputs, self.train_labels, progress=self.progress)
         metrics, threshold = self._validate(self.val_inputs)
         figures = {name: getattr(metrics, name) for name in (*_FIGURES, "bias", "criterion")}
-        seconds = round(time.perf_counter() - started, 3)
+        # All processes must agree on the time, since it can end the run.
+        seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)
         return {"epoch": epoch, "loss": loss, **figures, "threshold": threshold, "seconds": seconds}
 
     def _validate(self, inputs: Inputs) -> tuple[Metrics, float | None]:
         features, labels = inputs.all_features(), self.val_labels.to(self.team.device)
         candidates, threshold = self.candidates, None
         if self.config.hard_mask:
-            rho = required_feasibility(self.model)
+            rho = self.checkpoint.feasibility()
             threshold = choose_threshold(self.model, rho, features, labels, candidates)
             candidates = candidates & hard_mask(self.model.space, rho, threshold).cpu()
         return evaluate_model(self.model, features, labels, candidates), threshold
@@ -202,8 +202,11 @@ class _Run:
 
     def _is_done(self) -> bool:
         epochs, patience = len(self.history), self.config.patience
-        return epochs >= self.config.epochs or (
-            epochs > 0 and patience is not None and epochs - self._best()["epoch"] >= patience
+        minutes = sum(row["seconds"] for row in self.history) / 60
+        return (
+            epochs >= self.config.epochs
+            or (epochs > 0 and patience is not None and epochs - self._best()["epoch"] >= patience)
+            or (self.config.max_minutes is not None and minutes >= self.config.max_minutes)
         )
 
     def _publish(self) -> None:

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="drop pairs under a feasibility threshold chosen on validation data (default: as trained)",
     )
+    parser.add_argument("--mask-from", type=Path, metavar="RUN", help="mask with another run's feasibility")
     parser.add_argument("--data", type=Path, help="where the data set is now, if it has moved")
     parser.add_argument("--features", type=Path, metavar="FILE", help="where the feature file is now")
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
@@ -39,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
         world=args.world,
         topk=args.topk,
         hard_mask=args.hard_mask,
+        mask_from=args.mask_from,
         data=args.data,
         features=args.features,
         device=args.device,

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", type=Path, help="a folder in the benchmarks' layout")
     add_run_arguments(parser)
     parser.add_argument("--preset", help="the paper's settings: ut-zappos, mit-states or cgqa")
-    parser.add_argument("--model", help="the method (default: cocge)")
+    parser.add_argument("--model", help="cocge (default), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...")
     parser.add_argument("--world", choices=["open", "closed"], help="any pair may occur (default), or the listed ones")
     parser.add_argument("--backbone", help="a timm name, torchvision/NAME or a folder")
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")

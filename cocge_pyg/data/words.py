@@ -22,6 +22,7 @@ _KINDS = {
     "words": ("words.txt",),
     "word2vec": ("word2vec.*", "GoogleNews-vectors-negative300.bin*"),
     "fasttext": ("fasttext.*", "cc.en.300.*", "crawl-300d-2M*.vec"),
+    "numberbatch": ("numberbatch*.txt*",),
     "glove": ("glove.txt*", "glove.6B.300d.txt*"),
 }
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz")

@@ -1,7 +1,35 @@
 """One file for each method, and the registry that names them."""
 
+from cocge_pyg.models.aop import AttributesAsOperators
 from cocge_pyg.models.base import CompositionModel
+from cocge_pyg.models.cge import CGE
 from cocge_pyg.models.cocge import CoCGE
+from cocge_pyg.models.cocge_cw import ClosedCoCGE
+from cocge_pyg.models.compcos import ClosedCompCos, CompCos
+from cocge_pyg.models.kg_sp import KGSP
+from cocge_pyg.models.le_plus import LabelEmbedPlus
 from cocge_pyg.models.registry import create_model, list_models, model_options, register_model
+from cocge_pyg.models.symnet import SymNet
+from cocge_pyg.models.tmn import TMN
+from cocge_pyg.models.visual_product import VisualProduct
+from cocge_pyg.models.word_embedding import WordEmbedding
 
-__all__ = ["CoCGE", "CompositionModel", "create_model", "list_models", "model_options", "register_model"]
+__all__ = [
+    "CGE",
+    "KGSP",
+    "TMN",
+    "AttributesAsOperators",
+    "ClosedCoCGE",
+    "ClosedCompCos",
+    "CoCGE",
+    "CompCos",
+    "CompositionModel",
+    "LabelEmbedPlus",
+    "SymNet",
+    "VisualProduct",
+    "WordEmbedding",
+    "create_model",
+    "list_models",
+    "model_options",
+    "register_model",
+]

@@ -56,6 +56,10 @@ class CompositionModel(DerivingModule, ABC):
         """An estimate of a training step's working memory, and the setting that lowers it."""
         return 16 * batch_size * len(self.seen_ids), "Lower batch_size."
 
+    def seen_position(self, labels: Tensor) -> Tensor:
+        """Ids of seen pairs -> their places in ``seen_ids``."""
+        return torch.searchsorted(self.seen_ids, labels)
+
     def check_labels(self, labels: Tensor) -> None:
         """Refuse labels that are not seen pairs. On a GPU that would stall every step, so it is left to the caller."""
         if labels.device.type == "cpu" and not (known := torch.isin(labels, self.space.seen_ids)).all():

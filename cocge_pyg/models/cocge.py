@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,8 +12,8 @@ from cocge_pyg.models.graph_model import GraphModel
 from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn, GraphEmbedder
-from cocge_pyg.nn.encoder import GCNEncoder
-from cocge_pyg.rho import Mix, feasibility
+from cocge_pyg.nn.encoders import create_encoder
+from cocge_pyg.rho import Mix, Similarity, feasibility
 from cocge_pyg.space import CompositionSpace
 
 
@@ -24,13 +25,15 @@ class CoCGE(GraphModel):
     one, every weight is 1 and the loss covers the seen pairs.
 
     Args:
+        encoder: ``gcn``, ``gcnii``, ``sage``, ``gat``, or a name given to :func:`register_encoder`.
         hidden: By default the word vectors' width in the open world, and 4096 in the closed.
         embedding: The output width; with ``finetune`` it is ``feature_dim``.
         alpha: The margin, reached after ``warmup`` epochs.
         negatives: Unseen pairs sampled in each step; 0 is the exact loss.
         dropout_on: The paper draws a mask for all ``nodes``, which only the slow ``gcnconv`` path can do.
         hidden_dropout: By default 0 in the open world, and ``dropout`` in the closed.
-        rho_mix: How Eq. 7 and 8 combine.
+        rho_mix, similarity: See :func:`feasibility`. With ``distance``, edges weigh exp(rho), and the score is
+            the dot product of unnormalised vectors.
         primitive_to_primitive, composition_to_primitive, primitive_to_composition: See :class:`EdgeWeights`.
     """
 
@@ -42,6 +45,7 @@ class CoCGE(GraphModel):
         feature_dim: int,
         finetune: bool = False,
         *,
+        encoder: str = "gcn",
         hidden: PositiveInt | None = None,
         embedding: PositiveInt = 512,
         temperature: PositiveFloat = 0.05,
@@ -52,50 +56,60 @@ class CoCGE(GraphModel):
         dropout_on: DropoutOn = "primitives",
         hidden_dropout: Rate | None = None,
         rho_mix: Mix = "mean",
+        similarity: Similarity = "cosine",
         primitive_to_primitive: Weighting = "rho",
         composition_to_primitive: Weighting = "rho",
         primitive_to_composition: Literal["rho", "one"] = "one",
     ) -> None:
-        words = state_features.shape[-1]
-        hidden = hidden or (words if space.is_open else 4096)
+        words, is_open = state_features.shape[-1], self.learns_feasibility(space)
+        hidden = hidden or (words if is_open else 4096)
         embedding = feature_dim if finetune else embedding
         if hidden_dropout is None:
-            hidden_dropout = 0.0 if space.is_open else dropout
+            hidden_dropout = 0.0 if is_open else dropout
         graph = GraphEmbedder(
             space,
             state_features,
             object_features,
-            GCNEncoder(words, hidden, embedding, hidden_dropout=hidden_dropout, normalize=False),
+            create_encoder(encoder, words, hidden, embedding, hidden_dropout),
             dropout=dropout,
             dropout_on=dropout_on,
             weights=EdgeWeights(primitive_to_primitive, composition_to_primitive, primitive_to_composition),
+            unit_pairs=similarity != "distance",
         )
         super().__init__(graph, feature_dim, finetune, hidden, embedding)
         self.temperature = temperature
-        self.rho_mix = rho_mix
+        self.rho_mix, self.similarity = rho_mix, similarity
         self.margins = Margins(alpha=alpha, temperature=temperature, warmup=warmup, negatives=negatives)
-        if space.is_open:
+        if is_open:
             graph.set_feasibility(space.seen_mask.view(space.shape))
 
+    @staticmethod
+    def learns_feasibility(space: CompositionSpace) -> bool:
+        return space.is_open
+
     def embed_images(self, features: Tensor) -> Tensor:
-        return F.normalize(self.head(features), dim=1)
+        images: Tensor = self.head(features)
+        return F.normalize(images, dim=1) if self.graph.unit_pairs else images
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
-        ids, offset = self.margins.pairs(self.graph.rho, self.seen_ids, self.seen_mask)
+        ids, offset = self.margins.pairs(self._rho(), self.seen_ids, self.seen_mask)
         images = self.embed_images(features) / self.temperature
         return self.graph.cross_entropy(images, labels, ids, offset, self.execution)
 
     def end_epoch(self) -> None:
-        if self.space.is_open:
+        if self.learns_feasibility(self.space):
             embeddings = self.graph.embed_primitives(self.execution)
-            self.graph.set_feasibility(feasibility(self.space, *embeddings, mix=self.rho_mix))
+            rho = feasibility(self.space, *embeddings, mix=self.rho_mix, similarity=self.similarity)
+            self.graph.set_feasibility(rho.exp() if self.similarity == "distance" else rho)
             self.margins.advance()
 
     def feasibility(self) -> Tensor:
-        return self.graph.rho if self.space.is_open else super().feasibility()
+        return self._rho() if self.learns_feasibility(self.space) else super().feasibility()
 
     def loss_pairs(self) -> int:
-        if not self.space.is_open:
-            return len(self.seen_ids)
-        return min(self.space.grid_size, len(self.seen_ids) + (self.margins.negatives or self.space.grid_size))
+        return self.margins.most_pairs(self.space) if self.learns_feasibility(self.space) else super().loss_pairs()
+
+    def _rho(self) -> Tensor:
+        weights = self.graph.rho
+        return weights.clamp(min=torch.finfo(weights.dtype).tiny).log() if self.similarity == "distance" else weights

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.nn.embedder import GraphEmbedder, Scorer
+from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.heads import frozen_head
 from cocge_pyg.rho import feasibility
 
@@ -37,10 +38,11 @@ class GraphModel(CompositionModel):
         words, hidden, embedding = self._widths
         pairs = self.loss_pairs()
         if not self.graph.is_factored(self.execution, training=True, all_pairs=pairs > len(self.seen_ids)):
+            on_edges = self.execution.backend == "edge_index" or not isinstance(self.graph.encoder, GCNEncoder)
             # Messages on edge_index take a row for each of a pair's seven edges, twice.
-            messages = 14 * hidden if self.execution.backend == "edge_index" else 0
+            messages = 14 * max(hidden, words) if on_edges else 0
             per_node = 2 * words + 3 * hidden + 3 * embedding + messages + 100
-            cure = "Use the factored path (path=auto, dropout_on=primitives), or world=closed."
+            cure = "Use the factored path (path=auto, encoder=gcn, dropout_on=primitives), or world=closed."
             return 4 * (self.space.num_pairs * per_node + 4 * pairs * batch_size), cure
         listed = 4 * len(self.seen_ids) * (4 * hidden + 3 * embedding + 3 * batch_size)
         kept = min(

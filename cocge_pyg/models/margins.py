@@ -5,6 +5,7 @@ from torch import Tensor
 
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.sampling import PairSampler
+from cocge_pyg.space import CompositionSpace
 
 
 class Margins(DerivingModule):
@@ -26,6 +27,12 @@ class Margins(DerivingModule):
         """Call it whenever rho has been recomputed."""
         self.epoch += 1
         self.forget()
+
+    def most_pairs(self, space: CompositionSpace) -> int:
+        """How many pairs a step's softmax covers, at most."""
+        if not space.is_open:
+            return len(space.seen_ids)
+        return min(space.grid_size, len(space.seen_ids) + (self.negatives or space.grid_size))
 
     def pairs(self, rho: Tensor, seen_ids: Tensor, seen_mask: Tensor) -> tuple[Tensor | None, Tensor | None]:
         """Ids ``[P]`` (``None``: the whole grid) and logit offsets ``[P]`` (``None``: zero)."""

@@ -15,15 +15,19 @@ Builder = Callable[..., CompositionModel]
 B = TypeVar("B", bound=Builder)
 
 _BUILDERS: dict[str, Builder] = {}
+_TRAINING_DEFAULTS: dict[str, dict[str, object]] = {}
 
 
-def register_model(name: str) -> Callable[[B], B]:
-    """A decorator that makes a :class:`CompositionModel` available as ``--model name``."""
+def register_model(name: str, **training_defaults: object) -> Callable[[B], B]:
+    """A decorator that makes a :class:`CompositionModel` available as ``--model name``.
+
+    ``training_defaults`` are general settings, such as ``lr``, that the method wants other defaults for.
+    """
 
     def register(builder: B) -> B:
         if name in _BUILDERS:
             raise CocgeError(f"A model named {name!r} is already registered. Choose another name.")
-        _BUILDERS[name] = builder
+        _BUILDERS[name], _TRAINING_DEFAULTS[name] = builder, training_defaults
         return builder
 
     return register
@@ -31,6 +35,10 @@ def register_model(name: str) -> Callable[[B], B]:
 
 def list_models() -> list[str]:
     return sorted(_BUILDERS)
+
+
+def training_defaults(name: str) -> dict[str, object]:
+    return dict(_TRAINING_DEFAULTS[name])
 
 
 def model_options(name: str, given: Mapping[str, object] | None = None) -> dict[str, Any]:

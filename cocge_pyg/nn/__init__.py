@@ -2,7 +2,16 @@
 
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.embedder import GraphEmbedder
-from cocge_pyg.nn.encoder import GCNEncoder, MeanGCNConv
+from cocge_pyg.nn.encoders import register_encoder
 from cocge_pyg.nn.execution import Execution
+from cocge_pyg.nn.gcn import GCNEncoder, MeanGCNConv
 
-__all__ = ["Execution", "GCNEncoder", "GraphEmbedder", "MeanAdjacency", "MeanGCNConv", "mean_adjacency"]
+__all__ = [
+    "Execution",
+    "GCNEncoder",
+    "GraphEmbedder",
+    "MeanAdjacency",
+    "MeanGCNConv",
+    "mean_adjacency",
+    "register_encoder",
+]

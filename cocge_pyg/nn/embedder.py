@@ -15,9 +15,9 @@ from cocge_pyg.graph import ApplyFeasibility, EdgeType, EdgeWeights, build_topol
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.dropout import dropout
-from cocge_pyg.nn.encoder import GCNEncoder
 from cocge_pyg.nn.execution import Execution
 from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
+from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.tiled import mean_logsumexp
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
 from cocge_pyg.rho import check_feasibility, check_primitive_rows
@@ -141,7 +141,7 @@ class GraphEmbedder(DerivingModule):
     def _obstacle(self, training: bool, all_pairs: bool) -> str | None:
         """What breaks the factored algebra, and how to remove it."""
         if type(self.encoder) is not GCNEncoder:
-            return f"the encoder {type(self.encoder).__name__}. Use a GCNEncoder"
+            return f"the encoder {type(self.encoder).__name__}. Set encoder=gcn"
         if self.weights.primitive_to_composition != "one" or not self.weights.composition_self_loop:
             return "other weights than 1 for what a composition receives. Restore them"
         if training and (self.encoder.dropout or (self.dropout and self.dropout_on == "nodes")):

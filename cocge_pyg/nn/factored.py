@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.nn.dropout import dropout
-from cocge_pyg.nn.encoder import GCNEncoder
+from cocge_pyg.nn.gcn import GCNEncoder
 
 MIN_SQUARED_NORM = 1e-24  # F.normalize's floor, squared
 _CHUNK_VALUES = 2**20

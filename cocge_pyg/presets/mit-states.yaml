@@ -2,8 +2,16 @@
 backbone: resnet18.tv_in1k
 preprocessing: paper
 words: [word2vec, fasttext]
-batch_size: 128
 epochs: 200
 models:
+  aop: {words: [glove], epochs: 1000, auxiliary: 1000}
+  le-plus: {words: [glove], epochs: 2000}
+  tmn: {words: [glove], epochs: 100}
+  symnet: {words: [glove], epochs: 2000, batch_size: 450, object_weight: 0.1}
+  compcos: {alpha: 0.4, temperature: 0.05, epochs: 300}
+  compcos-cw: {temperature: 0.05, epochs: 300}
+  cge: {unit_pairs: true}
   cocge: {alpha: 0.4, temperature: 0.05}
   cocge/open: {epochs: 150}
+  cocge-cw: {temperature: 0.05}
+  kg-sp: {words: [numberbatch]}

@@ -2,7 +2,6 @@
 backbone: resnet18.tv_in1k
 preprocessing: paper
 words: [word2vec]
-batch_size: 128
 epochs: 2000
 aliases:
   Faux.Fur: fake fur
@@ -22,4 +21,14 @@ aliases:
   Shoes.Oxfords: oxfords
   Shoes.Sneakers.and.Athletic.Shoes: sneakers
 models:
+  aop: {words: [glove], epochs: 1000}
+  le-plus: {words: [glove]}
+  tmn: {words: [glove], epochs: 100}
+  symnet: {words: [fasttext]}
+  compcos: {alpha: 1.0, temperature: 0.02, epochs: 300}
+  compcos-cw: {temperature: 0.02, epochs: 300}
+  cge: {hidden: 300, unit_pairs: true}
   cocge: {alpha: 1.0, temperature: 0.02, hidden: 300}
+  cocge-cw: {temperature: 0.02, hidden: 300}
+  kg-sp: {words: [numberbatch], epochs: 50}
+  visual-product: {epochs: 200}

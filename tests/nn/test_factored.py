@@ -86,7 +86,7 @@ def test_hidden_dropout_is_equal_under_the_same_mask(monkeypatch):
         """A mask that depends on the values, so that it is the same in whatever order the nodes come."""
         return x * (torch.sin(1000 * x.detach()) > 0) * 2 if training and rate else x
 
-    for module in "factored", "encoder":
+    for module in "factored", "gcn":
         monkeypatch.setattr(f"cocge_pyg.nn.{module}.dropout", by_value)
     space = make_space(4, 5, world="closed")
     model, batch = make_model(space, hidden_dropout=0.5), make_batch(space)

@@ -1,0 +1,109 @@
+"""CompCos (Mancini, Naeem, Xian and Akata, CVPR 2021)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat
+from cocge_pyg.models.base import CompositionModel
+from cocge_pyg.models.margins import Margins
+from cocge_pyg.models.parts import trainable
+from cocge_pyg.models.registry import register_model
+from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.nn.factored import MIN_SQUARED_NORM
+from cocge_pyg.nn.heads import block
+from cocge_pyg.rho import Mix, feasibility
+from cocge_pyg.space import CompositionSpace
+
+
+@register_model("compcos-cw")
+class ClosedCompCos(CompositionModel):
+    """The cosine between the image and a linear map of a pair's two trainable words, with a loss over seen pairs."""
+
+    def __init__(
+        self,
+        space: CompositionSpace,
+        state_features: Tensor,
+        object_features: Tensor,
+        feature_dim: int,
+        finetune: bool = False,
+        *,
+        temperature: PositiveFloat = 0.05,
+    ) -> None:
+        super().__init__(space)
+        width = state_features.shape[1]
+        self.temperature = temperature
+        self.states, self.objects = trainable(state_features), trainable(object_features)
+        self.head = nn.Sequential(block(feature_dim, 768), nn.Linear(768, width))
+        self.compose = nn.Linear(2 * width, width)
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        self.check_labels(labels)
+        return F.cross_entropy(self(features, self.seen_ids) / self.temperature, self.seen_position(labels))
+
+    def scorer(self, features: Tensor) -> Scorer:
+        """A pair's vector is ``a_s + b_o``, so its products and its length follow from the primitives'."""
+        images = F.normalize(self.head(features), dim=1)
+        for_states, for_objects = self.compose.weight.chunk(2, dim=1)
+        a, b = F.linear(self.states, for_states, self.compose.bias), F.linear(self.objects, for_objects)
+        squared = a.square().sum(dim=1, keepdim=True) + b.square().sum(dim=1) + 2 * a @ b.T
+        inverse_norm = squared.clamp(min=MIN_SQUARED_NORM).rsqrt().flatten()
+        by_state, by_object = a @ images.T, b @ images.T
+
+        def score(ids: Tensor) -> Tensor:
+            states, objects = self.space.factorize(ids)
+            products = by_state.index_select(0, states) + by_object.index_select(0, objects)
+            return products.T * inverse_norm.index_select(0, ids)
+
+        return score
+
+    def feasibility(self) -> Tensor:
+        return feasibility(self.space, self.states, self.objects)
+
+
+@register_model("compcos", hard_mask=True)
+class CompCos(ClosedCompCos):
+    """In an open space the loss covers all pairs, with margins from the words' feasibility. Settings are Co-CGE's."""
+
+    rho: Tensor
+
+    def __init__(
+        self,
+        space: CompositionSpace,
+        state_features: Tensor,
+        object_features: Tensor,
+        feature_dim: int,
+        finetune: bool = False,
+        *,
+        temperature: PositiveFloat = 0.05,
+        alpha: NonNegativeFloat = 0.4,
+        warmup: Count = 15,
+        negatives: Count = 0,
+        rho_mix: Mix = "mean",
+    ) -> None:
+        super().__init__(space, state_features, object_features, feature_dim, temperature=temperature)
+        self.rho_mix = rho_mix
+        self.margins = Margins(alpha=alpha, temperature=temperature, warmup=warmup, negatives=negatives)
+        self.register_buffer("rho", feasibility(space, self.states, self.objects, mix=rho_mix))
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        self.check_labels(labels)
+        ids, offset = self.margins.pairs(self.rho, self.seen_ids, self.seen_mask)
+        if ids is None:
+            ids, target = torch.arange(self.space.grid_size, device=labels.device), labels
+        else:
+            target = self.seen_position(labels)
+        logits = self(features, ids) / self.temperature
+        return F.cross_entropy(logits if offset is None else logits + offset, target)
+
+    def end_epoch(self) -> None:
+        self.rho = feasibility(self.space, self.states, self.objects, mix=self.rho_mix)
+        if self.space.is_open:
+            self.margins.advance()
+
+    def feasibility(self) -> Tensor:
+        return self.rho
+
+    def step_bytes(self, batch_size: int) -> tuple[int, str]:
+        pairs = self.margins.most_pairs(self.space)
+        return 4 * 6 * batch_size * pairs, "Lower batch_size, or sample pairs with negatives=4096."
