@@ -1,6 +1,6 @@
 """One typed, validated description of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from importlib import resources
 from pathlib import Path
@@ -143,6 +143,17 @@ def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
         problem = getattr(error, "problem", None) or "unreadable"
         raise CocgeError(f"{where}: not valid YAML ({problem}). Write one 'name: value' a line.") from error
+    return settings
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """The values of ``--set NAME=VALUE``."""
+    settings = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise CocgeError(f"--set {assignment} has no value. Write it like --set lr=1e-4.")
+        settings[setting_name(name)] = value
     return settings
 
 

@@ -1,10 +1,10 @@
 """What the experiment scripts share: arguments, runs that are trained once, and result tables."""
 
 import argparse
-import csv
 import hashlib
 import json
 import logging
+import re
 import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +17,7 @@ import torch
 
 from cocge_pyg import CocgeError, Config, train
 from cocge_pyg._storage import fingerprint
+from cocge_pyg._tables import csv_text
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.features import cache_root
 from cocge_pyg.runs import RunFolder
@@ -26,9 +27,9 @@ RESULTS = Path(__file__).parent / "results"
 Row = Mapping[str, object]
 
 
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
+def argument_parser(description: str | None, data: str = "the data set's folder") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, required=True, help="the data set's folder")
+    parser.add_argument("--data", type=Path, default=Path(), help=data)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--jobs", type=int, default=1, help="runs to train at a time, which share the cores")
     parser.add_argument("--runs", type=Path, default=cache_root() / "runs", help="where runs are kept and reused")
@@ -55,7 +56,9 @@ def all_trained(data: Path | Dataset, configs: Sequence[Config], runs: Path, job
         return [trained(data, config, runs) for config in configs]
     threads = max(1, torch.get_num_threads() // jobs)
     with ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker, (threads,)) as pool:
-        return list(pool.map(partial(trained, data, runs=runs), configs))
+        distinct = [config for index, config in enumerate(configs) if config not in configs[:index]]
+        folders = list(pool.map(partial(trained, data, runs=runs), distinct))
+    return [folders[distinct.index(config)] for config in configs]
 
 
 def _start_worker(threads: int) -> None:
@@ -77,13 +80,27 @@ def summary(name: str, values: Sequence[float | None]) -> dict[str, object]:
     }
 
 
-def write_table(path: Path, rows: Sequence[Row]) -> None:
+def write_table(path: Path, rows: Sequence[Row], *, caption: str = "") -> None:
+    """Write the CSV file, and the same table as Markdown beside it."""
+    if not rows:
+        print(f"There is nothing to write to {path}.")
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-    print(path.read_text(encoding="utf-8"), flush=True)
+    path.write_text(csv_text([rows[0].keys(), *(row.values() for row in rows)]), encoding="utf-8")
+    columns = [name for name in rows[0] if not name.endswith(("_std", "_paper"))]
+    cells = [columns, ["---"] * len(columns), *([_cell(row, name) for name in columns] for row in rows)]
+    legend = "Mean ± deviation over seeds" if any(name.endswith("_std") for name in rows[0]) else ""
+    legend += ", with the published figure in brackets" * any(name.endswith("_paper") for name in rows[0])
+    parts = [caption, legend and f"{legend}.", "\n".join(f"| {' | '.join(line)} |" for line in cells)]
+    text = "\n\n".join(filter(None, parts))
+    path.with_suffix(".md").write_text(f"{text}\n", encoding="utf-8")
+    print(f"{text}\n\nWritten to {path}.", flush=True)
+
+
+def _cell(row: Row, name: str) -> str:
+    deviation, paper = row.get(f"{name}_std"), row.get(f"{name}_paper")
+    text = f"{row[name]}{f' ± {deviation}' if deviation else ''}{f' ({paper})' if paper else ''}"
+    return re.sub(r"[\\|<*`\[]", r"\\\g<0>", text.strip())
 
 
 def run_script(main: Callable[[], None]) -> None:

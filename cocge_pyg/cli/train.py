@@ -61,16 +61,11 @@ def run(args: argparse.Namespace) -> None:
 
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
-    from cocge_pyg.config import Config, read_settings, setting_name
+    from cocge_pyg.config import Config, parse_assignments, read_settings
     from cocge_pyg.runs import RunFolder
 
     from_file = read_settings(args.config) if getattr(args, "config", None) else {}
-    given: dict[str, Any] = {}
-    for assignment in getattr(args, "set", []):
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise CocgeError(f"--set {assignment} has no value. Write it like --set lr=1e-4.")
-        given[setting_name(name)] = value
+    given: dict[str, Any] = parse_assignments(getattr(args, "set", []))
     given |= {name: value for name in _FLAGS if (value := getattr(args, name, None)) is not None}
     settings = {name: value for name, (value, _) in from_file.items()} | given
 

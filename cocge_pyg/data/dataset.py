@@ -56,9 +56,9 @@ class Dataset:
         )
 
     def paths(self, split: Split) -> list[Path]:
-        return [self._locate(name) for name in split.images]
+        return [self.locate(name) for name in split.images]
 
-    def _locate(self, name: str) -> Path:
+    def locate(self, name: str) -> Path:
         path = self.image_folder / name
         if not path.exists():  # MIT-States' archive has spaces in its folders' names where the metadata has "_".
             folder, _, file = name.rpartition("/")

@@ -26,11 +26,12 @@ class MeanGCNConv(GCNConv):
         nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: Tensor, adjacency: MeanAdjacency) -> Tensor:
-        weight: Tensor = self.lin.weight
-        bias: Tensor = self.bias
+        out: Tensor
         if self.in_channels <= self.out_channels:
-            return F.linear(self._mean(x, adjacency), weight, bias)
-        return self._mean(F.linear(x, weight), adjacency) + bias
+            out = F.linear(self._mean(x, adjacency), self.lin.weight, self.bias)
+        else:
+            out = self._mean(self.lin(x), adjacency) + self.bias
+        return out
 
     def _mean(self, x: Tensor, adjacency: MeanAdjacency) -> Tensor:
         mean: Tensor

@@ -1,0 +1,57 @@
+"""Find the paper's data sets under one folder, or make up what a check of the code needs in their place."""
+
+import logging
+from pathlib import Path
+
+import torch
+
+from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER, read_benchmark, read_pairs
+from cocge_pyg.data.dataset import SPLITS, Dataset, Split
+from cocge_pyg.data.demo import draw_demo
+from cocge_pyg.data.torch_files import with_feature_file
+
+logger = logging.getLogger("cocge_pyg.experiments")
+
+BENCHMARKS = ("mit-states", "ut-zappos", "cgqa")
+DEMOS = ("demo", "demo-2")
+
+_FOLDERS = {"mit-states": ["mit-states"], "ut-zappos": ["ut-zappos", "ut-zap50k"], "cgqa": ["cgqa", "c-gqa"]}
+_SPLIT = (
+    "the split is Purushwalkam et al.'s compositional_split_natural.tar.gz (github.com/senthilps8/senthilps8.github.io)"
+)
+_MAKERS = {
+    "mit-states": f"Isola, Lim and Adelson offer the images on the page of their CVPR 2015 paper; {_SPLIT}",
+    "ut-zappos": f"Yu and Grauman offer the images on the UT Zappos50K page of UT Austin; {_SPLIT}",
+    "cgqa": "Naeem et al. offer it through github.com/ExplainableML/czsl",
+}
+_STAND_IN_IMAGES = 64
+
+
+def find_dataset(name: str, root: Path, runs: Path, *, stand_in: bool, feature_file: str | None) -> Dataset | None:
+    """``None``, with a message, if it is missing."""
+    if name in DEMOS:
+        if not (runs / name / METADATA).exists():
+            draw_demo(runs / name, images_per_pair=4, seed=DEMOS.index(name))
+        return read_benchmark(runs / name)
+    folders = [root / folder for folder in _FOLDERS[name]]
+    folder = next((folder for folder in folders if folder.is_dir()), folders[0])
+    needed = [PAIR_FOLDER] if stand_in else [PAIR_FOLDER, METADATA, feature_file or "images"]
+    if missing := [part for part in needed if not (folder / part).exists()]:
+        logger.warning("%s is left empty. Put %s in %s. %s.", name, ", ".join(missing), folder, _MAKERS[name])
+        return None
+    if stand_in:
+        return _with_random_features(folder)
+    dataset = read_benchmark(folder)
+    return with_feature_file(dataset, folder / feature_file) if feature_file else dataset
+
+
+def _with_random_features(folder: Path) -> Dataset:
+    generator = torch.Generator().manual_seed(0)
+
+    def split(name: str) -> Split:
+        pairs = tuple(sorted(read_pairs(folder / PAIR_FOLDER / f"{name}_pairs.txt")))
+        rows = torch.randint(len(pairs), (_STAND_IN_IMAGES,), generator=generator).tolist()
+        features = torch.randn(len(rows), 512, generator=generator).relu()
+        return Split(tuple(f"{name}-{n}" for n in range(len(rows))), tuple(pairs[row] for row in rows), pairs, features)
+
+    return Dataset(folder, folder / "images", *map(split, SPLITS))

@@ -1,0 +1,82 @@
+"""Every script runs with --quick on the drawn data."""
+
+import csv
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from cocge_pyg.data.benchmark import read_benchmark
+
+FOLDER = Path(__file__).parents[1] / "experiments"
+ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("runs")
+
+
+@pytest.fixture
+def script(runs, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+
+    def run(name, *flags):
+        monkeypatch.setattr(
+            sys, "argv", [name, "--quick", "--runs", str(runs), "--out", str(tmp_path), *map(str, flags)]
+        )
+        runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+        assert (tmp_path / f"{name}.md").read_text().count("\n|") > 2
+        return list(csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines()))
+
+    return run
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_table_has_our_figure_and_the_papers_in_every_row(name, script):
+    rows = script(name, "--datasets", "demo")
+    assert len(rows) == ROWS[name]
+    assert all(0 <= float(row["auc"]) <= 100 and float(row["auc_paper"]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize(("name", "figure", "count"), [("table7", "best_hm", 16), ("table9", "retrieval_hm", 35)])
+def test_tables_across_data_sets(name, figure, count, script):
+    rows = script(name, "--datasets", "demo", "demo-2")
+    assert len([float(row[figure]) for row in rows]) == count
+
+
+@pytest.mark.parametrize(("name", "column"), [("table8", "most_feasible"), ("figure3", "Co-CGE"), ("figure4", "query")])
+def test_qualitative_results(name, column, script):
+    assert all(row[column] for row in script(name, "--datasets", "demo"))
+
+
+def test_tables_share_finished_runs(script, runs):
+    script("table4", "--datasets", "demo", "--methods", "Co-CGE_ff")
+    before = {path: path.stat().st_mtime_ns for path in runs.rglob("*")}
+    assert [
+        row["method"] for row in script("table2", "--datasets", "demo", "--methods", "Co-CGE_ff") if row["auc"]
+    ] == ["Co-CGE_ff"]
+    assert {path: path.stat().st_mtime_ns for path in runs.rglob("*")} == before
+
+
+def test_a_missing_data_set_is_named_and_left_empty(script, tmp_path, caplog):
+    rows = script("table2", "--data", tmp_path, "--datasets", "cgqa")
+    assert {row["auc"] for row in rows} == {""}
+    assert rows[0]["auc_paper"] == "0.7"
+    assert f"in {tmp_path / 'cgqa'}. Naeem et al. offer it" in caplog.text
+
+
+def test_retrieval_counts_pairs_whose_first_image_is_theirs(finished, shapes, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from galleries import Gallery
+
+    gallery = Gallery.of(finished.folder, read_benchmark(shapes), ["val", "test"])
+    model, labels = gallery.checkpoint.model, gallery.labels
+    scores = model(gallery.features)
+    hits = (labels[scores.argmax(dim=0)] == torch.arange(42)).double()
+    figures = gallery.retrieval()
+    assert figures["retrieval_seen"] == pytest.approx(100 * hits[model.seen_mask].mean())
+    assert figures["retrieval_unseen"] == pytest.approx(100 * hits[~model.seen_mask].mean())
+    assert torch.equal(gallery.predictions(), (scores + gallery.checkpoint.bias * ~model.seen_mask).argmax(dim=1))
