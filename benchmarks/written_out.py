@@ -42,7 +42,7 @@ class WrittenOut(nn.Module):
         self.register_buffer("margin", rho.flatten() * ~space.seen_mask)
 
     def loss(self, features: Tensor, labels: Tensor, alpha: float, temperature: float) -> Tensor:
-        primitives = F.dropout(self.words, 0.5, self.training)
+        primitives = F.dropout(self.words, 0.25, self.training)
         states, objects = (primitives / 2).split(self.sizes)
         x = torch.cat([primitives, (states[:, None] + objects).flatten(0, 1)])
         multiply = torch.mm if self.adjacency.layout == torch.strided else torch.sparse.mm

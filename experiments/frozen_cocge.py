@@ -1,15 +1,16 @@
-"""Frozen Co-CGE on UT-Zappos in both worlds, and the two forms of dropout on validation data."""
+"""Frozen Co-CGE on UT-Zappos in both worlds, under each form of dropout. The default form was chosen on validation data."""
 
 from runner import all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import Config, evaluate
 
-ROWS = [
-    ("open", "primitives", ("val", "test")),
-    ("closed", "primitives", ("val", "test")),
-    ("open", "nodes", ("val",)),
-    ("closed", "nodes", ("val",)),
-]
+# dropout=0.75 is drawn at 0.5 on the primitives: the paper's rate, taken literally.
+FORMS: dict[str, dict[str, object]] = {
+    "primitives, 0.25 (default)": {},
+    "primitives, 0.5": {"dropout": 0.75},
+    "nodes, 0.5": {"dropout_on": "nodes"},
+}
+ROWS = [(world, form) for world in ("open", "closed") for form in FORMS]
 FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
 
 
@@ -19,14 +20,18 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=60)
     args = parser.parse_args()
     base = Config.create("ut-zappos", backbone=args.backbone, epochs=args.epochs)
-    configs = [base.updated(world=w, dropout_on=form, seed=seed) for w, form, _ in ROWS for seed in args.seeds]
+    configs = [
+        base.updated(world=world, hidden_dropout=0.5 if world == "closed" else 0, seed=seed, **FORMS[form])
+        for world, form in ROWS
+        for seed in args.seeds
+    ]
     folders = iter(all_trained(args.data, configs, args.runs, args.jobs))
     table = []
-    for world, dropout_on, splits in ROWS:
+    for world, form in ROWS:
         runs = [next(folders) for _ in args.seeds]
-        for split in splits:
+        for split in "val", "test":
             results = [evaluate(run, split=split) for run in runs]
-            row: dict[str, object] = {"world": world, "dropout_on": dropout_on, "split": split}
+            row: dict[str, object] = {"world": world, "dropout": form, "split": split}
             for figure in FIGURES:
                 row |= summary(figure, [getattr(result.metrics, figure) for result in results])
             row["auc_by_seed"] = " ".join(f"{result.metrics.auc:.2f}" for result in results)

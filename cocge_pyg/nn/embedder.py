@@ -29,12 +29,22 @@ Scorer = Callable[[Tensor], Tensor]
 _MIN_NORM = 1e-12
 
 
+def primitive_rate(node_rate: float) -> float:
+    """The rate on the primitives that stands in for a rate on all nodes: 0.25 for the paper's 0.5.
+
+    The graph's means average the nodes' independent masks, but not one mask that all of a primitive's nodes share.
+    At equal rates the pairs' embeddings vary about three times as much, so the odds of dropping are divided by 3.
+    """
+    return node_rate / (3 - 2 * node_rate)
+
+
 class GraphEmbedder(DerivingModule):
     """Embeds a space's pairs with a graph encoder.
 
     Args:
         encoder: A :class:`GCNEncoder`, or any module from ``(x, edge_index, raw edge weights)`` to ``[N, D]``.
-        dropout: On the input. ``dropout_on`` draws it on the primitives, before Eq. 3, or on every node.
+        dropout: The rate on every node's input. With ``dropout_on="primitives"`` it is drawn before Eq. 3 instead,
+            at the lower rate that disturbs the embeddings as much; see :func:`primitive_rate`.
         unit_pairs: Whether pair embeddings are scaled to unit length.
     """
 
@@ -154,7 +164,7 @@ class GraphEmbedder(DerivingModule):
         return F.normalize(z, dim=1, eps=_MIN_NORM) if self.unit_pairs else z
 
     def _inputs(self) -> tuple[Tensor, Tensor]:
-        rate = self.dropout if self.dropout_on == "primitives" else 0.0
+        rate = primitive_rate(self.dropout) if self.dropout_on == "primitives" else 0.0
         return dropout(self.state_features, rate, self.training), dropout(self.object_features, rate, self.training)
 
     def _pair_ids(self) -> Tensor:

@@ -151,3 +151,17 @@ def test_the_default_never_builds_the_graph(world, monkeypatch):
     assert model.loss(*batch).isfinite()
     model.end_epoch()
     assert model.eval()(batch[0]).shape == (5, space.num_pairs)
+
+
+def test_dropout_on_the_primitives_disturbs_the_embeddings_about_as_much_as_on_the_nodes():
+    space = make_space(16, 12)
+    graph = make_model(space, hidden=32, embedding=32).graph
+
+    def noise(dropout_on, rate):
+        graph.dropout_on, graph.dropout = dropout_on, rate
+        draws = [graph.scorer(torch.eye(32).double(), Execution())(space.pair_ids) for _ in range(100)]
+        return float(torch.stack(draws).detach().var(dim=0).mean())
+
+    papers = noise("nodes", 0.5)
+    assert noise("primitives", 0.5) == pytest.approx(papers, rel=0.25)
+    assert noise("primitives", 0.75) > 2 * papers
