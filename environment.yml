@@ -14,6 +14,7 @@ dependencies:
   - timm
   - transformers
   - safetensors
+  - jinja2
   - numpy
   - pandas
   - pillow

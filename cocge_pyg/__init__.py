@@ -8,10 +8,23 @@ if TYPE_CHECKING:
     from cocge_pyg.config import Config
     from cocge_pyg.errors import CocgeError
     from cocge_pyg.evaluation import evaluate, evaluate_model
-    from cocge_pyg.graph import ApplyFeasibility, EdgeType, EdgeWeights, NodeType, build_graph
+    from cocge_pyg.fitting import fit
+    from cocge_pyg.graph import (
+        AddEdges,
+        ApplyFeasibility,
+        EdgeType,
+        EdgeWeights,
+        NodeType,
+        build_graph,
+        to_heterogeneous,
+    )
+    from cocge_pyg.inspection import inspect_data
+    from cocge_pyg.knowledge import Knowledge
     from cocge_pyg.metrics import CompositionMetric, Metrics
     from cocge_pyg.models import CoCGE
     from cocge_pyg.nn import Execution, GCNEncoder
+    from cocge_pyg.predictor import Predictor
+    from cocge_pyg.report import write_report
     from cocge_pyg.rho import feasibility, hard_mask
     from cocge_pyg.space import CompositionSpace
     from cocge_pyg.training import train
@@ -19,6 +32,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0.dev0"
 
 __all__ = [
+    "AddEdges",
     "ApplyFeasibility",
     "Checkpoint",
     "CoCGE",
@@ -30,14 +44,20 @@ __all__ = [
     "EdgeWeights",
     "Execution",
     "GCNEncoder",
+    "Knowledge",
     "Metrics",
     "NodeType",
+    "Predictor",
     "build_graph",
     "evaluate",
     "evaluate_model",
     "feasibility",
+    "fit",
     "hard_mask",
+    "inspect_data",
+    "to_heterogeneous",
     "train",
+    "write_report",
 ]
 
 # From the lightest up. Names load on first use, so that `cocge --help` need not wait for torch.
@@ -47,12 +67,17 @@ _HOMES = (
     "rho",
     "metrics",
     "graph",
+    "knowledge",
     "nn",
     "models",
     "config",
     "checkpoint",
     "evaluation",
     "training",
+    "inspection",
+    "predictor",
+    "fitting",
+    "report",
 )
 
 

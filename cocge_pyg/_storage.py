@@ -56,7 +56,7 @@ def unpack(content: bytes, *, source: Path, kind: str, version: int) -> tuple[di
 
 def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
     text = json.dumps({"format": kind, "version": version, **record}, indent=2, ensure_ascii=False, allow_nan=False)
-    write_atomically(path, f"{text}\n".encode())
+    write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def read_json(path: Path, *, kind: str, version: int) -> Record:

@@ -2,8 +2,9 @@
 
 import math
 import os
+import reprlib
 import types
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -42,7 +43,9 @@ def coerce(name: str, value: object, annotation: Any) -> Any:
     try:
         return _convert(value, annotation)
     except (ValueError, TypeError, KeyError, OverflowError) as error:
-        raise CocgeError(f"The setting {name} cannot be {value!r}. Give {_describe(annotation)}.") from error
+        raise CocgeError(
+            f"The setting {name} cannot be {reprlib.repr(value)}. Give {_describe(annotation)}."
+        ) from error
 
 
 def _convert(value: Any, annotation: Any) -> Any:
@@ -60,7 +63,7 @@ def _convert(value: Any, annotation: Any) -> Any:
     elif origin is Literal:
         return {choice: choice for choice in arguments}[str(value).lower()]
     elif origin is tuple:
-        return tuple(_convert(item, arguments[0]) for item in (value if isinstance(value, list | tuple) else [value]))
+        return tuple(_convert(item, arguments[0]) for item in _items(value))
     elif origin is dict:
         if isinstance(value, Mapping):
             return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
@@ -78,6 +81,12 @@ def _convert(value: Any, annotation: Any) -> Any:
     else:
         return value
     raise ValueError(value)
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, Set):
+        return sorted(value)
+    return value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
 def _describe(annotation: Any) -> str:

@@ -9,6 +9,7 @@ from torch import Tensor
 from cocge_pyg._storage import Record, pack, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config import Config
+from cocge_pyg.data.dataset import FACTORS
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.models import CompositionModel, create_model
 from cocge_pyg.rho import feasibility
@@ -28,6 +29,9 @@ class Checkpoint:
         epoch: The epoch that the weights are from, counted from 1.
         bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
         threshold: The hard mask's, if the run uses one.
+        temperature: Dividing the biased scores by it gave the best probabilities on validation data.
+        factors: The user's words for "state" and "object".
+        word_sources: Where ``words`` came from, for names that are added later.
     """
 
     config: Config
@@ -38,6 +42,9 @@ class Checkpoint:
     epoch: int = 0
     bias: float = 0.0
     threshold: float | None = None
+    temperature: float = 1.0
+    factors: tuple[str, str] = FACTORS
+    word_sources: tuple[str, ...] = ()
 
     @classmethod
     def untrained(
@@ -45,6 +52,7 @@ class Checkpoint:
     ) -> "Checkpoint":
         states, objects = words.split(list(space.shape))
         model = create_model(config.model, space, states, objects, feature_dim, config.finetune, **config.options)
+        model.set_knowledge(config.knowledge())
         return cls(config, model, words, feature_dim, backbone)
 
     @property
@@ -74,6 +82,9 @@ class Checkpoint:
             "epoch": self.epoch,
             "bias": self.bias,
             "threshold": self.threshold,
+            "temperature": self.temperature,
+            "factors": self.factors,
+            "word_sources": self.word_sources,
         }
         write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
 
@@ -93,6 +104,8 @@ class Checkpoint:
             if backbone is not None:
                 backbone.load_state_dict(section(tensors, "backbone."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
+            loaded.temperature, loaded.word_sources = record["temperature"], tuple(record["word_sources"])
+            loaded.factors = record["factors"][0], record["factors"][1]
         except CocgeError as error:
             raise CocgeError(f"{path}: {error}") from error
         except (KeyError, TypeError, RuntimeError) as error:

@@ -13,9 +13,12 @@ from cocge_pyg.data.dataset import World
 from cocge_pyg.data.text import read_text
 from cocge_pyg.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.models.registry import model_options, training_defaults
 from cocge_pyg.nn.adjacency import Backend
 from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+
+OWN_DATA_PRESET = "own-data"
 
 _PRESETS = resources.files("cocge_pyg") / "presets"
 
@@ -32,6 +35,16 @@ class Config:
     model: str = "cocge"
     world: World = "open"
     hard_mask: bool = False
+
+    columns: tuple[str, ...] = ()
+    split_seed: Count | None = None
+    refit: bool = False
+
+    related_states: tuple[tuple[str, ...], ...] = ()
+    related_objects: tuple[tuple[str, ...], ...] = ()
+    prior: dict[str, dict[str, float]] = field(default_factory=dict)
+    prior_weight: NonNegativeFloat = 1.0
+    impossible: tuple[tuple[str, ...], ...] = ()
 
     backbone: str = "resnet18.a1_in1k"
     preprocessing: Literal["backbone", "paper"] = "backbone"
@@ -64,6 +77,8 @@ class Config:
         for name, annotation in get_type_hints(Config, include_extras=True).items():
             object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
         object.__setattr__(self, "options", model_options(self.model, self.options))
+        if len(self.columns) == 1:
+            object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
         self.execution()
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
@@ -93,11 +108,18 @@ class Config:
         """All settings side by side, as :meth:`from_dict` and a configuration file take them."""
         general = asdict(self)
         options = general.pop("options")
-        return {**general, "words": [*self.words], **options}
+        return {**general, **options}
 
     @classmethod
     def from_dict(cls, settings: Mapping[str, Any]) -> "Config":
         return cls().updated(**settings)
+
+    @property
+    def seed_of_split(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
+    def knowledge(self) -> Knowledge:
+        return Knowledge(**{item.name: getattr(self, item.name) for item in fields(Knowledge)})
 
     def execution(self, team: Team = ALONE) -> Execution:
         return Execution(

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from cocge_pyg.checkpoint import Checkpoint
-from cocge_pyg.data.dataset import Dataset, Split, World
-from cocge_pyg.distributed import join_team
+from cocge_pyg.data.dataset import Split, World
+from cocge_pyg.data.sources import DataSource
+from cocge_pyg.distributed import Team, join_team
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inputs import check_images_exist, open_dataset, split_inputs
 from cocge_pyg.masking import best_threshold
@@ -41,6 +42,7 @@ class Evaluation:
     outside_graph: int
     threshold: float | None
     dropout_on: str | None
+    factors: tuple[str, str]
 
     def to_dict(self) -> dict[str, Any]:
         context = {name: value for name, value in vars(self).items() if name != "metrics"}
@@ -55,7 +57,7 @@ def evaluate(
     topk: int = 1,
     hard_mask: bool | None = None,
     mask_from: str | Path | None = None,
-    data: str | Path | Dataset | None = None,
+    data: DataSource | None = None,
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,
@@ -68,53 +70,75 @@ def evaluate(
         mask_from: Another run, whose feasibility makes the hard mask.
         data, features: Where the data set and its feature file are now, if they have moved.
     """
-    checkpoint = Checkpoint.load(run)
-    if mask_from is not None and hard_mask is False:
-        raise CocgeError("--mask-from and --no-hard-mask exclude each other. Give one of them.")
-    changes = {"world": world, "hard_mask": hard_mask if mask_from is None else True, "features": features}
-    config = checkpoint.config.updated(**{name: value for name, value in changes.items() if value is not None})
-    dataset = open_dataset(RunFolder(run).data() if data is None else data, config)
+    if mask_from is not None:
+        if hard_mask is False:
+            raise CocgeError("--mask-from and --no-hard-mask exclude each other. Give one of them.")
+        hard_mask = True
     with join_team(device) as team:
-        model = checkpoint.to(team.device).model
-        model.execution = config.execution(team)
+        job = RunOnData(run, data, team, progress, mask_from, world=world, hard_mask=hard_mask, features=features)
+        return job.evaluate(split, topk)
 
-        def task(name: str) -> tuple[Tensor, Tensor, Tensor]:
-            part = dataset.split(name)
-            if len(part) == 0:
-                raise CocgeError(f"{dataset.source} has no {name} images. Choose another --split.")
-            labels = model.space.encode(part.labels).to(team.device)
+
+class RunOnData:
+    """A run's kept model with its data. ``changes`` that are not ``None`` replace its settings."""
+
+    def __init__(
+        self,
+        run: str | Path,
+        data: DataSource | None,
+        team: Team,
+        progress: bool,
+        mask_from: str | Path | None = None,
+        **changes: object,
+    ) -> None:
+        self.checkpoint = Checkpoint.load(run).to(team.device)
+        self.config = self.checkpoint.config.updated(
+            **{name: value for name, value in changes.items() if value is not None}
+        )
+        if data is None or isinstance(data, str | Path):
+            data = RunFolder(run).data(data)
+        self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
+        self.model, self._features = self.checkpoint.model, dict[str, Tensor]()
+        self.model.execution = self.config.execution(team)
+        self._mask, self.threshold = self.model.possible.cpu(), None
+        if self.config.hard_mask:
+            rho, self.threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
+            if self.threshold is None or mask_from is not None or self.config.world != self.checkpoint.config.world:
+                self.threshold = choose_threshold(self.model, rho, *self.task("val"))
+            self._mask = self._mask & mask_by_feasibility(self.model.space, rho, self.threshold).cpu()
+
+    def task(self, split: str) -> tuple[Tensor, Tensor, Tensor]:
+        """A split's features ``[N, F]``, labels ``[N]`` and candidates ``[S * O]``."""
+        part, space = self.dataset.split(split), self.model.space
+        if len(part) == 0:
+            raise CocgeError(f"{self.dataset.source} has no {split} images. Choose another --split.")
+        labels = space.encode(part.labels).to(self.team.device)
+        if split not in self._features:
             if part.features is None:
-                check_images_exist(dataset, [part])
-            inputs = split_inputs(
-                dataset, part, checkpoint.backbone, config, team, progress and team.leads
-            ).all_features()
-            if inputs.shape[1] != checkpoint.feature_dim:
-                raise CocgeError(
-                    f"The features are {inputs.shape[1]} wide, but the run was trained on {checkpoint.feature_dim}. "
-                    "Give the features that it was trained on."
-                )
-            return inputs, labels, candidate_mask(model.space, part, config.world)
+                check_images_exist(self.dataset, [part])
+            inputs = split_inputs(self.dataset, part, self.checkpoint.backbone, self.config, self.team, self.progress)
+            self._features[split] = inputs.all_features()
+        if (width := self._features[split].shape[1]) != self.checkpoint.feature_dim:
+            raise CocgeError(
+                f"The features are {width} wide, but the run was trained on {self.checkpoint.feature_dim}. "
+                "Give the features that it was trained on."
+            )
+        return self._features[split], labels, candidate_mask(space, part, self.config.world) & self._mask
 
-        inputs, labels, candidates = task(split)
-        threshold = None
-        if config.hard_mask:
-            rho, threshold = _masking_feasibility(checkpoint, mask_from), checkpoint.threshold
-            if threshold is None or mask_from is not None or config.world != checkpoint.config.world:
-                threshold = choose_threshold(model, rho, *task("val"))
-            candidates &= mask_by_feasibility(model.space, rho, threshold).cpu()
-        metrics = evaluate_model(model, inputs, labels, candidates, topk=topk)
-    outside = candidates & ~model.space.mask(model.space.pair_ids)
-    return Evaluation(
-        metrics=metrics,
-        model=config.model,
-        split=split,
-        world=config.world,
-        epoch=checkpoint.epoch,
-        candidates=int(candidates.sum()),
-        outside_graph=int(outside.sum()),
-        threshold=threshold,
-        dropout_on=config.options.get("dropout_on"),
-    )
+    def evaluate(self, split: str, topk: int = 1) -> Evaluation:
+        features, labels, candidates = self.task(split)
+        return Evaluation(
+            metrics=evaluate_model(self.model, features, labels, candidates, topk=topk),
+            model=self.config.model,
+            split=split,
+            world=self.config.world,
+            epoch=self.checkpoint.epoch,
+            candidates=int(candidates.sum()),
+            outside_graph=int((candidates & ~self.model.space.mask(self.model.space.pair_ids)).sum()),
+            threshold=self.threshold,
+            dropout_on=self.config.options.get("dropout_on"),
+            factors=self.checkpoint.factors,
+        )
 
 
 @torch.no_grad()
@@ -122,7 +146,8 @@ def evaluate_model(
     model: CompositionModel, features: Tensor, labels: Tensor, candidates: Tensor | None = None, *, topk: int = 1
 ) -> Metrics:
     """Stream ``features [N, F]`` with the pair ids ``labels [N]`` past the ``candidates``, a ``[S * O]`` bool mask."""
-    metric = CompositionMetric(model.space, candidates, topk=topk)
+    candidates = model.space.mask(model.space.pair_ids) if candidates is None else candidates
+    metric = CompositionMetric(model.space, candidates.cpu() & model.possible.cpu(), topk=topk)
     was_training = model.training
     model.eval()
     try:

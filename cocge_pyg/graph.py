@@ -6,9 +6,10 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.transforms import BaseTransform
 
+from cocge_pyg.errors import CocgeError
 from cocge_pyg.rho import check_feasibility, check_primitive_rows
 from cocge_pyg.space import CompositionSpace
 
@@ -26,6 +27,7 @@ class EdgeType(IntEnum):
     PRIMITIVE_TO_COMPOSITION = 1
     PRIMITIVE_TO_PRIMITIVE = 2
     COMPOSITION_TO_PRIMITIVE = 3
+    EXTRA = 4
 
 
 Weighting = Literal["rho", "one", "zero"]
@@ -58,7 +60,7 @@ def build_graph(
 
     Returns:
         ``x [N, F]``, ``edge_index [2, E]``, the raw weights ``edge_attr [E]``, ``node_type [N]``, ``edge_type [E]``,
-        and ``edge_pair [E]``: the id of the pair that an edge belongs to, -1 for a primitive's self-loop.
+        and ``edge_pair [E]``: the id of the pair that an edge belongs to, or -1.
     """
     check_primitive_rows(space, state_features, object_features)
     if feasibility is not None:
@@ -121,5 +123,55 @@ class ApplyFeasibility(BaseTransform):
             weigh(self.weights.primitive_to_primitive, rho),
             weigh(self.weights.composition_to_primitive, rho),
         ])  # fmt: skip
-        data.edge_attr = by_type[data.edge_type, data.edge_pair].masked_fill_(data.edge_pair < 0, 1)
+        weights = by_type[data.edge_type.clamp(max=len(by_type) - 1), data.edge_pair]
+        data.edge_attr = torch.where(data.edge_pair < 0, 1 if data.edge_attr is None else data.edge_attr, weights)
         return data
+
+
+class AddEdges(BaseTransform):
+    """Append ``edge_index [2, E]``, with ``weights [E]`` or 1. Their type is ``EXTRA``; no rho changes them."""
+
+    def __init__(self, edge_index: Tensor, weights: Tensor | None = None) -> None:
+        if (
+            edge_index.dim() != 2
+            or len(edge_index) != 2
+            or (weights is not None and weights.shape != edge_index.shape[1:])
+        ):
+            raise CocgeError(
+                f"The edges have the shape {tuple(edge_index.shape)}. Give [2, E], and any weights as [E]."
+            )
+        self.edge_index, self.weights = edge_index, weights
+
+    def forward(self, data: Data) -> Data:
+        edges, nodes = self.edge_index.to(data.edge_index), len(data.node_type)
+        if ((edges < 0) | (edges >= nodes)).any():
+            raise CocgeError(f"An extra edge ends outside the graph. Its nodes are 0 to {nodes - 1}.")
+        weights = torch.ones_like(edges[0]) if self.weights is None else self.weights
+        data.edge_index = torch.cat([data.edge_index, edges], dim=1)
+        data.edge_attr = torch.cat([data.edge_attr, weights.to(data.edge_attr)])
+        data.edge_type = torch.cat([data.edge_type, torch.full_like(edges[0], EdgeType.EXTRA)])
+        data.edge_pair = torch.cat([data.edge_pair, torch.full_like(edges[0], -1)])
+        return data
+
+
+def to_heterogeneous(graph: Data) -> HeteroData:
+    """The same graph with the node types ``state``, ``object`` and ``composition``.
+
+    Relations are named ``self``, ``part_of``, ``paired_with``, ``composed_of`` and ``extra``, in ``EdgeType``'s order.
+    """
+    relations, kinds = (
+        ("self", "part_of", "paired_with", "composed_of", "extra"),
+        [kind.name.lower() for kind in NodeType],
+    )
+    result, within_type = HeteroData(), torch.empty_like(graph.node_type)
+    for index, kind in enumerate(kinds):
+        members = graph.node_type == index
+        result[kind].x = graph.x[members]
+        within_type[members] = torch.arange(len(result[kind].x), device=members.device)
+    sender, receiver = graph.node_type[graph.edge_index]
+    family = (graph.edge_type * len(kinds) + sender) * len(kinds) + receiver
+    for code in family.unique().tolist():
+        chosen, (relation, ends) = family == code, divmod(code, len(kinds) ** 2)
+        store = result[kinds[ends // len(kinds)], relations[relation], kinds[ends % len(kinds)]]
+        store.edge_index, store.edge_attr = within_type[graph.edge_index[:, chosen]], graph.edge_attr[chosen]
+    return result

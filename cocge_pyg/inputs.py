@@ -14,6 +14,7 @@ from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.data.images import check_images, pixel_batches
+from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
 from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.distributed import Team
 from cocge_pyg.errors import CocgeError, listing
@@ -87,8 +88,13 @@ class _Gather(torch.autograd.Function):
         return gradient[ctx.rows], None, None
 
 
-def open_dataset(data: str | Path | Dataset, config: Config) -> Dataset:
-    dataset = data if isinstance(data, Dataset) else read_benchmark(data)
+def open_dataset(data: DataSource, config: Config) -> Dataset:
+    if isinstance(data, Dataset):
+        dataset = data
+    elif isinstance(data, str | Path) and is_benchmark(data):
+        dataset = read_benchmark(data)
+    else:
+        dataset = read_labels(data, config.columns).dataset(config.seed_of_split)
     if config.features is not None:
         return with_feature_file(dataset, Path(config.features))
     return dataset
@@ -97,8 +103,8 @@ def open_dataset(data: str | Path | Dataset, config: Config) -> Dataset:
 def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
     """The quick check, before anything is downloaded or decoded."""
     if not dataset.image_folder.is_dir():
-        files = sorted(dataset.source.glob("*_featurers.t7"))
-        cure = f"give --features {files[0]}" if files else "give a feature file with --features"
+        files = sorted(dataset.folder.glob("*_featurers.t7"))
+        cure = f"give --features {files[0]}" if files else "give their place with --data, or a file with --features"
         raise CocgeError(f"{dataset.image_folder} is missing. Put the images there, or {cure}.")
     if missing := [path for split in splits for path in dataset.paths(split) if not path.is_file()]:
         raise CocgeError(f"Missing images: {listing(missing)}. Restore them, or remove them from the labels.")

@@ -1,7 +1,7 @@
 """The files of a run folder, and the rules for replacing them."""
 
 import csv
-import io
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,11 +9,16 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cocge_pyg._storage import Record, read_json, write_atomically, write_json
+from cocge_pyg._tables import csv_text
 from cocge_pyg.checkpoint import MODEL_FILE
 from cocge_pyg.config import Config
-from cocge_pyg.errors import CocgeError
+from cocge_pyg.data.dataset import SPLITS, Dataset, Split
+from cocge_pyg.data.text import read_text
+from cocge_pyg.errors import CocgeError, reason
 
-_RUN_KIND, _RESULT_KIND, _VERSION = "cocge run", "cocge result", 1
+logger = logging.getLogger(__name__)
+
+_RUN_KIND, _RESULT_KIND, _SPLIT_KIND, _VERSION = "cocge run", "cocge result", "cocge split", 1
 
 
 class RunFolder:
@@ -26,6 +31,22 @@ class RunFolder:
         self.state = self.path / "resume.safetensors"
         self.log = self.path / "log.csv"
         self.result = self.path / "result.json"
+        self.split = self.path / "split.json"
+
+    @property
+    def refit(self) -> "RunFolder":
+        """Where ``--refit`` trains on all the data."""
+        return RunFolder(self.path / "refit")
+
+    def deployed(self) -> Path:
+        """The folder with the model to predict with."""
+        if self.refit.result.exists():
+            return self.refit.path
+        if self.description.is_file() and self.config().refit:
+            logger.warning(
+                "%s: the refit has not ended, so the held-out model is used. Train with --resume.", self.path
+            )
+        return self.path
 
     @property
     def has_progress(self) -> bool:
@@ -72,28 +93,61 @@ class RunFolder:
             )
 
     def clear(self) -> None:
+        if self.refit.path.is_dir():
+            self.refit.clear()
         for file in self.result, self.model, self.log, self.state:
             file.unlink(missing_ok=True)
 
-    def describe(self, config: Config, data: Path) -> None:
+    def describe(self, config: Config, data: Path | Dataset) -> None:
+        """Own labels are copied with their split, so that later edits to them cannot change what was held out."""
+        own = isinstance(data, Dataset) and data.own
+        if isinstance(data, Dataset):
+            dataset, data = data, data.image_folder if own else data.source
         data, here = data.resolve(), self.path.resolve()
         # Data inside the run folder moves with it.
         location = data.relative_to(here) if data.is_relative_to(here) else data
-        record = {"data": location.as_posix(), "config": config.to_dict()}
+        record = {"data": location.as_posix(), "own_labels": own, "config": config.to_dict()}
         write_json(self.description, record, kind=_RUN_KIND, version=_VERSION)
+        if own:
+            rows = {
+                name: dict(zip(dataset.split(name).images, dataset.split(name).labels, strict=True)) for name in SPLITS
+            }
+            write_json(self.split, {"factors": dataset.factors, **rows}, kind=_SPLIT_KIND, version=_VERSION)
 
     def config(self) -> Config:
         return Config.from_dict(self._read_description()["config"])
 
-    def data(self) -> Path:
-        return self.path / str(self._read_description()["data"])
+    def data(self, moved_to: str | Path | None = None) -> Path | Dataset:
+        """A benchmark's folder, or the run's copy of own labels with the images where they are now."""
+        description = self._read_description()
+        place = self.path / str(description["data"]) if moved_to is None else Path(moved_to)
+        if not place.exists():
+            raise CocgeError(f"{place} is missing. Say where the run's data is now with --data.")
+        if not description.get("own_labels"):
+            return place
+        record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)
+        try:
+            labels = [tuple((state, object_) for state, object_ in record[name].values()) for name in SPLITS]
+            train, val, test = (
+                Split(tuple(record[name]), pairs, tuple(sorted(set(pairs))))
+                for name, pairs in zip(SPLITS, labels, strict=True)
+            )
+            first, second = record["factors"]
+        except (KeyError, ValueError, TypeError, AttributeError) as error:
+            raise CocgeError(f"{self.split}: damaged ({reason(error)}). Restore it from a copy.") from error
+        return Dataset(place, place if place.is_dir() else place.parent, train, val, test, (first, second), own=True)
 
     def write_log(self, history: Sequence[Record]) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(history)
-        write_atomically(self.log, text.getvalue().encode())
+        write_atomically(self.log, csv_text([history[0].keys(), *(row.values() for row in history)]).encode())
+
+    def read_log(self) -> list[Record]:
+        try:
+            rows = csv.DictReader(read_text(self.log).splitlines())
+            return [{name: float(value) if value else None for name, value in row.items()} for row in rows]
+        except (ValueError, TypeError) as error:
+            raise CocgeError(
+                f"{self.log}: unreadable ({reason(error)}). Train with --resume to write it again."
+            ) from error
 
     def finish(self, result: Record) -> None:
         write_json(self.result, result, kind=_RESULT_KIND, version=_VERSION)

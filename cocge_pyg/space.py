@@ -50,7 +50,7 @@ class CompositionSpace:
 
         Repeats are ignored, and a pair in both lists is seen.
         """
-        seen_pairs = _checked(seen)
+        seen_pairs = checked_pairs(seen)
         if not seen_pairs:
             raise CocgeError("There are no seen pairs. Give at least one (state, object) pair.")
         states, objects = sorted({s for s, _ in seen_pairs}), sorted({o for _, o in seen_pairs})
@@ -89,7 +89,7 @@ class CompositionSpace:
 
     def encode(self, pairs: Iterable[Pair]) -> Tensor:
         """Names -> ids ``[N]``."""
-        named = _checked(pairs)
+        named = checked_pairs(pairs)
         for kind, names, known in (
             ("state", {s for s, _ in named}, self._state_index),
             ("object", {o for _, o in named}, self._object_index),
@@ -135,7 +135,7 @@ class CompositionSpace:
         )
 
 
-def _checked(pairs: Iterable[Pair]) -> list[Pair]:
+def checked_pairs(pairs: Iterable[Pair]) -> list[Pair]:
     checked = []
     for pair in pairs:
         names = tuple(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else ()

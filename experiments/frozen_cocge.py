@@ -1,4 +1,4 @@
-"""Frozen Co-CGE on UT-Zappos in both worlds, under each form of dropout. The default form was chosen on validation data."""
+"""Frozen Co-CGE on UT-Zappos in both worlds, under each form of dropout. Validation data chose the default."""
 
 from runner import all_trained, argument_parser, run_script, summary, write_table
 

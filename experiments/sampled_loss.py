@@ -4,7 +4,6 @@ It takes the real pair lists, labels and word vectors, and simulates the image f
 Only validation data is used.
 """
 
-import csv
 import itertools
 from dataclasses import replace
 from pathlib import Path
@@ -67,7 +66,7 @@ def simulated(root: Path) -> Dataset:
 
 def progress(run: Path) -> list[tuple[float, float]]:
     """For each epoch, the seconds so far, validation included, and its AUC."""
-    rows = list(csv.DictReader(RunFolder(run).log.read_text().splitlines()))
+    rows = RunFolder(run).read_log()
     elapsed = itertools.accumulate(float(row["seconds"]) for row in rows)
     return [(seconds, float(row["auc"])) for seconds, row in zip(elapsed, rows, strict=True)]
 

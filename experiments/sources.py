@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER, read_benchmark, read_pairs
-from cocge_pyg.data.dataset import SPLITS, Dataset, Split
+from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.demo import draw_demo
 from cocge_pyg.data.torch_files import with_feature_file
 
@@ -54,4 +54,4 @@ def _with_random_features(folder: Path) -> Dataset:
         features = torch.randn(len(rows), 512, generator=generator).relu()
         return Split(tuple(f"{name}-{n}" for n in range(len(rows))), tuple(pairs[row] for row in rows), pairs, features)
 
-    return Dataset(folder, folder / "images", *map(split, SPLITS))
+    return Dataset(folder, folder / "images", split("train"), split("val"), split("test"))

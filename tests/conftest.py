@@ -55,3 +55,29 @@ def cocge(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def labels(shapes, tmp_path_factory):
+    """The drawn set as a table of one's own, with names that HTML and spreadsheets would take for code."""
+    root = shutil.copytree(shapes / "images", tmp_path_factory.mktemp("own") / "photos").parent
+    renamed = {"red": "<b>", "star": "=1+1", "cyan": "light blue"}
+    rows = [
+        ",".join(
+            [path.relative_to(root).as_posix(), *(renamed.get(name, name) for name in path.parent.name.split("_"))]
+        )
+        for path in sorted(root.glob("photos/*/*.png"))
+    ]
+    (root / "labels.csv").write_text("\n".join(["file,colour,shape", *rows]))
+    vectors = [line.partition(" ") for line in (shapes / "words.txt").read_text().splitlines()[1:]]
+    vectors.append(("navy", " ", vectors[0][2]))
+    (root / "words.txt").write_text("".join(f"{renamed.get(name, name)} {values}\n" for name, _, values in vectors))
+    return root / "labels.csv"
+
+
+@pytest.fixture(scope="session")
+def own_run(labels, tmp_path_factory):
+    """A finished run on ``labels``, to be read only."""
+    return train(
+        labels, tmp_path_factory.mktemp("own_run"), quick_config(columns="file,colour,shape", epochs=12)
+    ).folder

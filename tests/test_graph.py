@@ -49,7 +49,7 @@ def test_each_family_of_edges_has_its_own_switch():
     weights = EdgeWeights("zero", "one", "rho", composition_self_loop=False)
     graph = ApplyFeasibility(torch.full(space.shape, 0.25), weights)(build_graph(space, *make_words(space)))
     by_type = [graph.edge_attr[graph.edge_type == kind].tolist() for kind in EdgeType]
-    assert by_type == [[1] * 7 + [0] * 12, [0.25] * 24, [0] * 24, [1] * 24]
+    assert by_type == [[1] * 7 + [0] * 12, [0.25] * 24, [0] * 24, [1] * 24, []]
 
 
 def test_pyg_layers_and_transforms_take_it_and_gradients_reach_the_words():

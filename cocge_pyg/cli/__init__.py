@@ -1,6 +1,7 @@
 """The ``cocge`` command. Subcommands import torch only when they run, so that ``--help`` is quick."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cocge_pyg import __version__
-from cocge_pyg.cli import demo, evaluate, score, train
+from cocge_pyg.cli import demo, evaluate, feasibility, inspect, predict, report, retrieve, score, train
 from cocge_pyg.errors import CocgeError, reason
 
 
@@ -22,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="cocge", description="Recognise state-object compositions, seen in training or not.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in ("demo", demo), ("train", train), ("evaluate", evaluate), ("score", score):
+    for module in demo, inspect, train, evaluate, predict, retrieve, feasibility, report, score:
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(command=module.run)
@@ -32,8 +34,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG's import, which a user can do nothing about.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         args.command(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as head, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except CocgeError as error:
         return _fail(str(error))
     except OSError as error:

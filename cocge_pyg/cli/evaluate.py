@@ -20,10 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="drop pairs under a feasibility threshold chosen on validation data (default: as trained)",
     )
     parser.add_argument("--mask-from", type=Path, metavar="RUN", help="mask with another run's feasibility")
+    add_location_arguments(parser)
+    add_figure_arguments(parser)
+
+
+def add_location_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, help="where the data set is now, if it has moved")
     parser.add_argument("--features", type=Path, metavar="FILE", help="where the feature file is now")
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    add_figure_arguments(parser)
 
 
 def add_figure_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 _LABELS = {
@@ -11,8 +11,6 @@ _LABELS = {
     "best_hm": "best harmonic mean",
     "best_seen": "best seen",
     "best_unseen": "best unseen",
-    "state_accuracy": "state accuracy",
-    "object_accuracy": "object accuracy",
 }
 
 
@@ -20,6 +18,18 @@ def show(text: str) -> None:
     """Print once for the whole job, also under ``torchrun``."""
     if os.environ.get("RANK", "0") == "0":
         print(text)
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    show("\n".join("  ".join(map(str.rjust, row, widths)) for row in cells))
+
+
+def factor_columns(factors: Sequence[str]) -> list[str]:
+    """The factors' names, kept apart from those of the other columns."""
+    taken = {"image", "status", "choice", "probability", "seen", "feasibility", "error"}
+    return [f"{factor}_label" if factor in taken else factor for factor in factors]
 
 
 def wants_progress() -> bool:
@@ -30,7 +40,9 @@ def show_figures(title: str, figures: Mapping[str, Any], *, as_json: bool = Fals
     if as_json:
         show(json.dumps(figures, allow_nan=False))
         return
-    lines = [f"  {label:<20}{figures[key]:6.2f}" for key, label in _LABELS.items() if figures.get(key) is not None]
+    state, object_ = figures.get("factors", ("state", "object"))
+    labels = _LABELS | {"state_accuracy": f"{state} accuracy", "object_accuracy": f"{object_} accuracy"}
+    lines = [f"  {label:<20}{figures[key]:6.2f}" for key, label in labels.items() if figures.get(key) is not None]
     if figures["auc"] is None:
         lines.append(
             f"  There is no AUC: no label is {'an unseen' if figures['best_unseen'] is None else 'a seen'} pair."

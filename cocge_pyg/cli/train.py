@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _FLAGS = (
     "preset",
+    "columns",
+    "refit",
     "model",
     "world",
     "backbone",
@@ -26,16 +28,29 @@ _FLAGS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", type=Path, help="a folder in the benchmarks' layout")
+    add_data_arguments(parser)
     add_run_arguments(parser)
-    parser.add_argument("--preset", help="the paper's settings: ut-zappos, mit-states or cgqa")
+    parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument("--model", help="cocge (default), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...")
     parser.add_argument("--world", choices=["open", "closed"], help="any pair may occur (default), or the listed ones")
     parser.add_argument("--backbone", help="a timm name, torchvision/NAME or a folder")
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
-    parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
     parser.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
     parser.add_argument("--finetune", action="store_true", default=None, help="train the backbone too")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        type=Path,
+        help="a CSV file, a folder of state_object or state/object folders, or a benchmark",
+    )
+    parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
+    parser.add_argument(
+        "--preset", help="own-data (default for own labels), or the paper's: ut-zappos, mit-states, cgqa"
+    )
+    parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any setting; repeatable")
 
@@ -56,13 +71,14 @@ def run(args: argparse.Namespace) -> None:
     config = config_from(args)
     result = train(args.data, args.out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
     show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
-    show(f"For the test split, run: cocge evaluate {args.out}")
+    show(f"Next: cocge evaluate {args.out}, cocge report {args.out}, or cocge predict {args.out} IMAGES")
 
 
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
     from cocge_pyg.config import Config, parse_assignments, read_settings
     from cocge_pyg.runs import RunFolder
+    from cocge_pyg.training import default_preset
 
     from_file = read_settings(args.config) if getattr(args, "config", None) else {}
     given: dict[str, Any] = parse_assignments(getattr(args, "set", []))
@@ -77,9 +93,8 @@ def config_from(args: argparse.Namespace) -> "Config":
                 continue
             raise CocgeError(f"{args.config}, line {line}: {error}") from error
 
-    folder = RunFolder(args.out)
-    if args.resume and folder.description.exists():
-        stored = folder.config()
+    if getattr(args, "resume", False) and RunFolder(args.out).description.exists():
+        stored = RunFolder(args.out).config()
         if settings.get("preset", stored.preset) == stored.preset:
             return stored.updated(**settings)
-    return Config.create(**settings)
+    return Config.create(**{"preset": default_preset(args.data) if "data" in args else None, **settings})

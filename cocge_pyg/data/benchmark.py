@@ -42,7 +42,7 @@ def read_benchmark(root: str | Path) -> Dataset:
     lines = {split: {respelled(pair): line for pair, line in read_pairs(path).items()} for split, path in lists.items()}
     splits = _split_records(root / METADATA, records, lines)
     _check_primitives(lists, lines, splits["train"])
-    return Dataset(root, root / "images", **splits)
+    return Dataset(root, root / "images", splits["train"], splits["val"], splits["test"])
 
 
 def read_pairs(path: Path) -> dict[Pair, int]:

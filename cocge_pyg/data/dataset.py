@@ -1,16 +1,19 @@
 """Labelled images in three splits, whatever they were read from."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import torch
 from torch import Tensor
 
-from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.errors import CocgeError, listing, unknown
 from cocge_pyg.space import CompositionSpace, Pair
 
 World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")
+FACTORS = ("state", "object")
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,28 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """``source`` is what it was read from, and what a run records in order to find it again."""
+    """Three splits.
+
+    Attributes:
+        source: What it was read from.
+        factors: The user's words for "state" and "object".
+        own: Whether it is the user's own labels, which a run keeps a copy of, and not a benchmark.
+        vectors: The names' vectors, where they were given in place of a source of word vectors.
+    """
 
     source: Path
     image_folder: Path
     train: Split
     val: Split
     test: Split
+    factors: tuple[str, str] = FACTORS
+    own: bool = False
+    vectors: Mapping[str, Tensor] | None = None
+
+    @property
+    def folder(self) -> Path:
+        """Where files of word vectors are looked for."""
+        return self.source if self.source.is_dir() else self.source.parent
 
     def split(self, name: str) -> Split:
         if name not in SPLITS:
@@ -53,6 +71,36 @@ class Dataset:
         """The open world's depends on the training pairs alone."""
         return CompositionSpace.from_pairs(
             self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs
+        )
+
+    def unseen_pairs(self, name: str) -> list[Pair]:
+        return sorted(set(self.split(name).pairs) - set(self.train.pairs))
+
+    def describe_splits(self) -> list[str]:
+        lines = [f"train: {len(self.train):,} images of {len(self.train.pairs):,} pairs."]
+        for name in "val", "test":
+            unseen = self.unseen_pairs(name)
+            held_out = (
+                f"{len(unseen):,} pairs held out: {listing(map(' '.join, unseen), 25)}"
+                if unseen
+                else "no pair held out"
+            )
+            lines.append(f"{name}: {len(self.split(name)):,} images; {held_out}.")
+        return lines
+
+    def merged(self) -> "Dataset":
+        """Everything as training data."""
+        parts, nothing = (self.train, self.val, self.test), Split((), (), ())
+        labels = tuple(label for part in parts for label in part.labels)
+        given = [part.features for part in parts if part.features is not None]
+        everything = Split(
+            tuple(name for part in parts for name in part.images),
+            labels,
+            tuple(sorted({*labels, *self.train.pairs})),
+            torch.cat(given) if given else None,
+        )
+        return replace(
+            self, train=everything, val=replace(nothing, pairs=self.val.pairs + self.test.pairs), test=nothing
         )
 
     def paths(self, split: Split) -> list[Path]:

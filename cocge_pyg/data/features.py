@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from cocge_pyg._storage import pack, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
-from cocge_pyg.data.images import check_images, pixel_batches
+from cocge_pyg.data.images import check_images, image_problems, pixel_batches
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
@@ -31,18 +31,29 @@ def cache_root() -> Path:
 
 @torch.no_grad()
 def extract_features(
-    backbone: Backbone, paths: Sequence[Path], *, on_batch: Callable[[int], object] | None = None
+    backbone: Backbone,
+    paths: Sequence[Path],
+    *,
+    on_batch: Callable[[int], object] | None = None,
+    errors: dict[Path, str] | None = None,
 ) -> Tensor:
     """Features ``[N, width]`` of the images' centre views, on the CPU, without the cache."""
     backbone.eval()
     device = next(backbone.parameters()).device
     batches = [[(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE)]
     features = torch.empty(len(paths), backbone.width)
-    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing)):
+    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors)):
         features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = backbone(batch.to(device))
         if on_batch:
             on_batch(len(batch))
     return features
+
+
+def readable_features(backbone: Backbone, paths: Sequence[Path]) -> tuple[Tensor, dict[Path, str]]:
+    """The features of the images that can be read, and what is wrong with the others."""
+    errors: dict[Path, str] = {}
+    features = extract_features(backbone, paths, errors=errors)
+    return features[[path not in errors for path in paths]], errors
 
 
 class FeatureCache:
@@ -67,6 +78,16 @@ class FeatureCache:
                 missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
                 found |= self._extract(missing, progress)
         return torch.stack([found[key] for key in keys]) if keys else torch.empty(0, self.backbone.width)
+
+    def get_readable(self, paths: Sequence[Path], *, progress: bool = False) -> tuple[list[Path], Tensor]:
+        """As :meth:`get`, but an unreadable image is logged and left out."""
+        keys = {path: _digest(path) if os.access(path, os.R_OK) else "" for path in paths}
+        cached = self._read(set(keys.values())).keys()
+        problems = image_problems([path for path, key in keys.items() if key not in cached])
+        for problem in problems.values():
+            logger.warning("%s", problem)
+        readable = [path for path in paths if path not in problems]
+        return readable, self.get(readable, progress=progress)
 
     def _read(self, wanted: set[str]) -> dict[str, Tensor]:
         found: dict[str, Tensor] = {}

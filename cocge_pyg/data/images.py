@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from cocge_pyg.errors import CocgeError, listing, reason
 
 MAX_PIXELS = 80_000_000
 _BATCHES_AHEAD = 2
+# Pillow cannot read HEIC, but such a photo should be reported and not overlooked.
+_SUFFIXES = (".jpg", ".png", ".webp", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
 
 
 def load_image(path: Path) -> Image.Image:
@@ -28,14 +31,12 @@ def load_image(path: Path) -> Image.Image:
                 raise Image.DecompressionBombError
             return _to_rgb(ImageOps.exif_transpose(image))
     except FileNotFoundError as error:
-        raise CocgeError(f"{path}: the image is missing. Restore it, or remove it from the labels.") from error
+        raise CocgeError(f"{path}: the image is missing. Restore it, or leave it out.") from error
     except Image.DecompressionBombError as error:
         raise CocgeError(f"{path}: the image has more than {MAX_PIXELS:,} pixels. Scale it down.") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         cause = "unknown format" if isinstance(error, UnidentifiedImageError) else reason(error)
-        raise CocgeError(
-            f"{path}: the image is corrupt ({cause}). Replace it, or remove it from the labels."
-        ) from error
+        raise CocgeError(f"{path}: the image is corrupt ({cause}). Replace it, or leave it out.") from error
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -46,21 +47,52 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def check_images(paths: Sequence[Path]) -> None:
-    """Decode every image, so that a bad one stops the job before the long work starts."""
+def image_problems(paths: Sequence[Path]) -> dict[Path, str]:
+    """Decode every image, and say what is wrong with each that fails."""
 
-    def problem(path: Path) -> CocgeError | None:
+    def problem(path: Path) -> str | None:
         try:
             load_image(path)
         except CocgeError as error:
-            return error
+            return str(error)
         return None
 
     with ThreadPoolExecutor(_threads()) as pool:
-        bad = [(path, error) for path, error in zip(paths, pool.map(problem, paths), strict=True) if error]
-    if bad:
-        others = f" Also unreadable: {listing(path for path, _ in bad[1:])}." if bad[1:] else ""
-        raise CocgeError(f"{bad[0][1]}{others}")
+        return {path: error for path, error in zip(paths, pool.map(problem, paths), strict=True) if error}
+
+
+def check_images(paths: Sequence[Path]) -> None:
+    """Let a bad image stop the job before the long work starts."""
+    if bad := image_problems(paths):
+        first, *others = bad
+        raise CocgeError(bad[first] + (f" Also unreadable: {listing(others)}." if others else ""))
+
+
+def find_images(folder: Path) -> Iterator[Path]:
+    """The photos under ``folder``, sorted and found as they are needed. Hidden files and folders are passed over."""
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        names = (name for name in sorted(files) if name.lower().endswith(_SUFFIXES) and not name.startswith("."))
+        yield from (Path(parent, name) for name in names)
+
+
+def expand_images(images: str | Path | Iterable[str | Path]) -> Iterator[Path]:
+    """Files as they are, and the photos in folders. It is an error if that gives nothing."""
+    given = [images] if isinstance(images, str | Path) else images
+    paths = chain.from_iterable(find_images(path) if path.is_dir() else [path] for path in map(Path, given))
+    first = next(paths, None)
+    if first is None:
+        where = images if isinstance(images, str | Path) else listing(images) or "the list"
+        raise CocgeError(
+            f"There are no images in {where}. Give files, or a folder with {', '.join(_SUFFIXES[:3])} files."
+        )
+    return chain([first], paths)
 
 
 @dataclass(frozen=True)
@@ -110,15 +142,25 @@ class Preprocessing:
 
 
 def pixel_batches(
-    batches: Iterable[Sequence[tuple[Path, int | None]]], preprocessing: Preprocessing, *, min_area: float = 0.08
+    batches: Iterable[Sequence[tuple[Path, int | None]]],
+    preprocessing: Preprocessing,
+    *,
+    min_area: float = 0.08,
+    errors: dict[Path, str] | None = None,
 ) -> Iterator[Tensor]:
     """Decode batches of ``(path, seed)`` ahead of their use, as uint8 ``[B, crop, crop, 3]``.
 
     A seed asks for a random view, ``None`` for the centre. Pillow releases the GIL, so threads do the work.
+    If ``errors`` is given, an unreadable image is entered there and comes out black.
     """
 
     def decode(path: Path, seed: int | None) -> np.ndarray:
-        image = load_image(path)
+        try:
+            image = load_image(path)
+        except CocgeError as error:
+            if errors is None:
+                raise
+            errors[path], image = str(error), Image.new("RGB", (1, 1))
         view = preprocessing.centre_view(image) if seed is None else preprocessing.random_view(image, seed, min_area)
         return np.asarray(view)
 

@@ -14,14 +14,14 @@ from cocge_pyg.data.fasttext import is_fasttext_model, read_fasttext_model
 from cocge_pyg.data.text import clean_name, sniff_encoding
 from cocge_pyg.errors import CocgeError, reason
 
-Vectors = dict[str, np.ndarray]
+Table = dict[str, np.ndarray]
 
 _HEADER = re.compile(r"\s*(\d{1,12})\s+(\d{1,6})\s*")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _MAX_WORD_BYTES = 4096
 
 
-def read_vectors(path: Path, wanted: Collection[str]) -> Vectors:
+def read_vectors(path: Path, wanted: Collection[str]) -> Table:
     """The vectors of those ``wanted`` words that the file has. Its content tells the format; it may be gzipped."""
     try:
         with path.open("rb") as raw:
@@ -32,7 +32,7 @@ def read_vectors(path: Path, wanted: Collection[str]) -> Vectors:
                 if file is not raw:
                     raise CocgeError(f"{path}: a fastText model cannot be read while compressed. Run gunzip on it.")
                 return read_fasttext_model(path, wanted)
-            vectors: Vectors = {}
+            vectors: Table = {}
             entries = (
                 _binary(file, path, wanted) if _is_binary(head) else _text(file, sniff_encoding(head), path, wanted)
             )

@@ -7,13 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.data.text import clean_name
-from cocge_pyg.data.vector_files import Vectors, read_vectors
+from cocge_pyg.data.vector_files import Table, read_vectors
 from cocge_pyg.errors import CocgeError, reason
 
 logger = logging.getLogger(__name__)
+
+Vectors = Mapping[str, Tensor]
 
 DEFAULT_TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -50,6 +53,23 @@ def word_vectors(
             phrases = [" ".join(split_words((aliases or {}).get(name, name))) or name for name in names]
             parts.append(_from_text_encoder(str(path) if path.is_dir() else str(source), phrases))
     return torch.cat(parts, dim=1)
+
+
+def given_vectors(names: Sequence[str], vectors: Vectors) -> Tensor:
+    """``[N, F]``, from the caller's own vector for each name."""
+    if missing := sorted(set(names) - vectors.keys()):
+        raise CocgeError(f"The given vectors have none for {', '.join(map(repr, missing))}. Add them.")
+    rows = [torch.as_tensor(vectors[name]).detach().float().cpu() for name in names]
+    for name, row in zip(names, rows, strict=True):
+        if row.shape != (rows[0].numel(),) or not row.isfinite().all():
+            raise CocgeError(f"The vector of {name!r} has the shape {tuple(row.shape)}. Give finite numbers, all [F].")
+    return torch.stack(rows)
+
+
+def codes(names: Sequence[str]) -> dict[str, Tensor]:
+    """Vectors that tell names apart and say nothing else: orthogonal up to 256 names, and nearly so beyond."""
+    noise = torch.randn(max(256, len(names)), 256, generator=torch.Generator().manual_seed(0))
+    return dict(zip(names, 3 * F.normalize(torch.linalg.qr(noise).Q, dim=1), strict=False))
 
 
 def locate_sources(sources: Sequence[str], folder: Path) -> list[str]:
@@ -102,7 +122,7 @@ def _from_file(path: Path, names: Sequence[str], aliases: Mapping[str, str]) -> 
     return torch.from_numpy(np.stack([vector for vector in vectors if vector is not None]))
 
 
-def _phrase_vector(phrase: str, table: Vectors) -> np.ndarray | None:
+def _phrase_vector(phrase: str, table: Table) -> np.ndarray | None:
     def look_up(text: str) -> np.ndarray | None:
         return next((table[form] for form in _spellings(text) if form in table), None)
 

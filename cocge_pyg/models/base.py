@@ -1,12 +1,14 @@
 """What the trainer and the evaluator ask of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.execution import Execution
@@ -18,8 +20,15 @@ class CompositionModel(DerivingModule, ABC):
 
     A registered model's constructor takes ``(space, state_features, object_features, feature_dim, finetune)``.
     Its keyword-only arguments are its settings, and their annotations validate them.
+
+    Attributes:
+        possible: ``[S * O]`` bool, false for the pairs that are known to be impossible.
+        primitive_tensors: For a model that can take new names without training: the entries of its state dict
+            that have a row for each ``state`` or ``object``, or a cell for each ``pair``.
     """
 
+    primitive_tensors: ClassVar[Mapping[str, str] | None] = None
+    possible: Tensor
     seen_ids: Tensor
     seen_mask: Tensor
 
@@ -29,6 +38,23 @@ class CompositionModel(DerivingModule, ABC):
         self.execution = Execution()
         self.register_buffer("seen_ids", space.seen_ids.clone(), persistent=False)
         self.register_buffer("seen_mask", space.seen_mask, persistent=False)
+        self.register_buffer("possible", torch.ones_like(self.seen_mask), persistent=False)
+        self.knowledge = Knowledge()
+
+    def set_knowledge(self, knowledge: Knowledge) -> None:
+        """Call it before training. A model that cannot use the edges or the prior refuses them."""
+        if knowledge.edges(self.space).numel() and not self.takes_edges():
+            raise CocgeError(f"{type(self).__name__} has no graph for related names. Leave them out, or train cocge.")
+        if knowledge.prior and not self.takes_prior():
+            raise CocgeError("This model learns no feasibility. Leave out the prior, or train cocge in the open world.")
+        knowledge.adjust(self.space, torch.zeros(self.space.shape))  # A bad prior shows now, not after an epoch.
+        self.knowledge, self.possible = knowledge, knowledge.possible(self.space).to(self.possible.device)
+
+    def takes_edges(self) -> bool:
+        return False
+
+    def takes_prior(self) -> bool:
+        return False
 
     @abstractmethod
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:

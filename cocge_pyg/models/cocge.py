@@ -87,6 +87,9 @@ class CoCGE(GraphModel):
     def learns_feasibility(space: CompositionSpace) -> bool:
         return space.is_open
 
+    def takes_prior(self) -> bool:
+        return self.learns_feasibility(self.space)
+
     def embed_images(self, features: Tensor) -> Tensor:
         images: Tensor = self.head(features)
         return F.normalize(images, dim=1) if self.graph.unit_pairs else images
@@ -101,7 +104,8 @@ class CoCGE(GraphModel):
         if self.learns_feasibility(self.space):
             embeddings = self.graph.embed_primitives(self.execution)
             rho = feasibility(self.space, *embeddings, mix=self.rho_mix, similarity=self.similarity)
-            self.graph.set_feasibility(rho.exp() if self.similarity == "distance" else rho)
+            weights = rho.exp() if self.similarity == "distance" else rho
+            self.graph.set_feasibility(self.knowledge.adjust(self.space, weights))
             self.margins.advance()
 
     def feasibility(self) -> Tensor:

@@ -1,5 +1,7 @@
 """CompCos (Mancini, Naeem, Xian and Akata, CVPR 2021)."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,6 +21,8 @@ from cocge_pyg.space import CompositionSpace
 @register_model("compcos-cw")
 class ClosedCompCos(CompositionModel):
     """The cosine between the image and a linear map of a pair's two trainable words, with a loss over seen pairs."""
+
+    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
 
     def __init__(
         self,
@@ -65,6 +69,7 @@ class ClosedCompCos(CompositionModel):
 class CompCos(ClosedCompCos):
     """In an open space the loss covers all pairs, with margins from the words' feasibility. Settings are Co-CGE's."""
 
+    primitive_tensors: ClassVar = {"states": "state", "objects": "object", "rho": "pair"}
     rho: Tensor
 
     def __init__(
@@ -96,8 +101,12 @@ class CompCos(ClosedCompCos):
         logits = self(features, ids) / self.temperature
         return F.cross_entropy(logits if offset is None else logits + offset, target)
 
+    def takes_prior(self) -> bool:
+        return self.space.is_open
+
     def end_epoch(self) -> None:
-        self.rho = feasibility(self.space, self.states, self.objects, mix=self.rho_mix)
+        rho = feasibility(self.space, self.states, self.objects, mix=self.rho_mix)
+        self.rho = self.knowledge.adjust(self.space, rho)
         if self.space.is_open:
             self.margins.advance()
 

@@ -1,9 +1,11 @@
 """What the models that embed pairs with a graph have in common."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor, nn
 
+from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.nn.embedder import GraphEmbedder, Scorer
 from cocge_pyg.nn.gcn import GCNEncoder
@@ -14,6 +16,12 @@ from cocge_pyg.rho import feasibility
 class GraphModel(CompositionModel):
     """An image head and a :class:`GraphEmbedder`. A fine-tuned backbone's features are the embedding themselves."""
 
+    primitive_tensors: ClassVar = {
+        "graph.state_features": "state",
+        "graph.object_features": "object",
+        "graph.rho": "pair",
+    }
+
     def __init__(self, graph: GraphEmbedder, feature_dim: int, finetune: bool, hidden: int, embedding: int) -> None:
         super().__init__(graph.space)
         self.graph = graph
@@ -23,6 +31,13 @@ class GraphModel(CompositionModel):
     @abstractmethod
     def embed_images(self, features: Tensor) -> Tensor:
         """``[B, F]`` -> ``[B, D]``."""
+
+    def set_knowledge(self, knowledge: Knowledge) -> None:
+        super().set_knowledge(knowledge)
+        self.graph.set_extra_edges(knowledge.edges(self.space))
+
+    def takes_edges(self) -> bool:
+        return True
 
     def scorer(self, features: Tensor) -> Scorer:
         return self.graph.scorer(self.embed_images(features), self.execution)

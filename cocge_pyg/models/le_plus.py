@@ -1,5 +1,7 @@
 """LabelEmbed+ (Nagarajan and Grauman, ECCV 2018, after Misra, Gupta and Hebert, CVPR 2017)."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,8 @@ from cocge_pyg.space import CompositionSpace
 @register_model("le-plus", batch_size=512)
 class LabelEmbedPlus(CompositionModel):
     """A small network embeds a pair's two trainable words. A triplet loss trains it; the score is -distance^2."""
+
+    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
 
     def __init__(
         self,

@@ -1,6 +1,6 @@
 """Task-driven modular networks (Purushwalkam, Nickel, Gupta and Ranzato, ICCV 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +26,8 @@ class TMN(CompositionModel):
     Args:
         negatives: Other seen pairs in each image's softmax; all of them if there are no more.
     """
+
+    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
 
     def __init__(
         self,

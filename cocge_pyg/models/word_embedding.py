@@ -1,6 +1,6 @@
 """The baselines of the Co-CGE paper's Table III that have words but no graph."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from cocge_pyg.space import CompositionSpace
 class WordEmbedding(CompositionModel):
     """The dot product of a linear map of the image with the ``mean`` or the ``concat`` of a pair's fixed words."""
 
+    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
     states: Tensor
     objects: Tensor
 

@@ -11,7 +11,7 @@ from torch_geometric.data import Data
 
 from cocge_pyg.distributed import ALONE
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.graph import ApplyFeasibility, EdgeType, EdgeWeights, build_topology, node_features, weigh
+from cocge_pyg.graph import AddEdges, ApplyFeasibility, EdgeType, EdgeWeights, build_topology, node_features, weigh
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.dropout import dropout
@@ -51,6 +51,7 @@ class GraphEmbedder(DerivingModule):
     state_features: Tensor
     object_features: Tensor
     rho: Tensor
+    extra_edges: Tensor
 
     def __init__(
         self,
@@ -72,6 +73,12 @@ class GraphEmbedder(DerivingModule):
         self.register_buffer("state_features", state_features.detach().clone())
         self.register_buffer("object_features", object_features.detach().clone())
         self.register_buffer("rho", state_features.new_ones(space.shape))
+        self.register_buffer("extra_edges", state_features.new_empty(2, 0, dtype=torch.long), persistent=False)
+
+    def set_extra_edges(self, edge_index: Tensor) -> None:
+        """More edges ``[2, E]`` between primitives, at weight 1. With any, the ``gcnconv`` path runs."""
+        self.extra_edges = edge_index.to(self.extra_edges, copy=True)
+        self.forget()
 
     def set_feasibility(self, rho: Tensor) -> None:
         check_feasibility(self.space, rho)
@@ -152,6 +159,8 @@ class GraphEmbedder(DerivingModule):
         """What breaks the factored algebra, and how to remove it."""
         if type(self.encoder) is not GCNEncoder:
             return f"the encoder {type(self.encoder).__name__}. Set encoder=gcn"
+        if self.extra_edges.numel():
+            return "extra edges. Leave out related_states and related_objects"
         if self.weights.primitive_to_composition != "one" or not self.weights.composition_self_loop:
             return "other weights than 1 for what a composition receives. Restore them"
         if training and (self.encoder.dropout or (self.dropout and self.dropout_on == "nodes")):
@@ -201,7 +210,7 @@ class GraphEmbedder(DerivingModule):
 
     def _edges(self, space: CompositionSpace) -> Data:
         graph: Data = ApplyFeasibility(self.rho, self.weights)(build_topology(space, self.rho.device))
-        return graph
+        return AddEdges(self.extra_edges)(graph) if self.extra_edges.numel() else graph
 
     def _node_inputs(self, space: CompositionSpace) -> Tensor:
         x = node_features(space, *self._inputs())
@@ -223,7 +232,7 @@ class GraphEmbedder(DerivingModule):
         space = self.space
         wider = CompositionSpace(space.states, space.objects, space.seen_ids, torch.cat([space.pair_ids, ids.cpu()]))
         graph = self._edges(wider)
-        to_primitive = graph.edge_type >= EdgeType.PRIMITIVE_TO_PRIMITIVE
+        to_primitive = (graph.edge_type >= EdgeType.PRIMITIVE_TO_PRIMITIVE) & (graph.edge_pair >= 0)
         used = (graph.edge_attr > 0) & ~(to_primitive & ~torch.isin(graph.edge_pair, self._pair_ids()))
         z: Tensor = self.encoder(self._node_inputs(wider), graph.edge_index[:, used], graph.edge_attr[used])
         return z.index_select(0, space.num_primitives + torch.searchsorted(wider.pair_ids.to(ids.device), ids))

@@ -1,5 +1,7 @@
 """The ``GCNConv`` stack: the definition that every fast path must equal."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -34,14 +36,10 @@ class MeanGCNConv(GCNConv):
         return out
 
     def _mean(self, x: Tensor, adjacency: MeanAdjacency) -> Tensor:
-        mean: Tensor
         if adjacency.transposed is not None:
-            mean = CsrProduct.apply(adjacency.edges, adjacency.transposed, x)
-        else:
-            full = x.to(self.bias.dtype)
-            # propagate_type: (x: Tensor, edge_weight: OptTensor)
-            mean = self.propagate(adjacency.edges, x=full, edge_weight=adjacency.weight)
-        return mean
+            return cast(Tensor, CsrProduct.apply(adjacency.edges, adjacency.transposed, x))
+        # propagate_type: (x: Tensor, edge_weight: OptTensor)
+        return cast(Tensor, self.propagate(adjacency.edges, x=x.to(self.bias.dtype), edge_weight=adjacency.weight))
 
 
 class GCNEncoder(nn.Module):

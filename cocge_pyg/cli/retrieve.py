@@ -1,0 +1,27 @@
+"""Find the images that best match a pair, seen in training or not."""
+
+import argparse
+import json
+from pathlib import Path
+
+from cocge_pyg._tables import csv_text
+from cocge_pyg.cli.output import show, wants_progress
+from cocge_pyg.cli.predict import add_format_arguments, add_predictor_arguments, load_predictor
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_predictor_arguments(parser)
+    parser.add_argument("query", metavar="QUERY", help='a pair such as "suede boots", or one name alone')
+    parser.add_argument("images", metavar="FOLDER", type=Path, nargs="+", help="folders or files to search")
+    parser.add_argument("--topk", type=int, default=10, metavar="K", help="images to give (default: 10)")
+    add_format_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    matches = load_predictor(args).retrieve(args.query, args.images, topk=args.topk, progress=wants_progress())
+    if args.json:
+        show(json.dumps([{"image": str(match.image), "probability": match.probability} for match in matches]))
+    elif args.csv:
+        show(csv_text([("image", "probability"), *((str(m.image), m.probability) for m in matches)]).rstrip("\n"))
+    else:
+        show("\n".join(f"{match.probability:6.1%}  {match.image}" for match in matches))

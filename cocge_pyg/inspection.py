@@ -1,0 +1,60 @@
+"""Look at data before the long work: its counts, its split and every problem."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from cocge_pyg.config import Config
+from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg.data.dataset import SPLITS, Dataset
+from cocge_pyg.data.images import image_problems
+from cocge_pyg.data.labels import Labels
+from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
+from cocge_pyg.data.words import locate_sources, word_vectors
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.memory import check_memory
+from cocge_pyg.space import CompositionSpace, Pair
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """``counts`` are images by pair. ``dataset`` is the split that training would use, less the rows with problems."""
+
+    factors: tuple[str, str]
+    counts: Counter[Pair]
+    dataset: Dataset | None
+    problems: list[str]
+
+
+def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
+    """Decode every image and look up every name in any file of word vectors. Nothing is downloaded."""
+    config = config or Config()
+    if isinstance(data, Dataset) or (isinstance(data, str | Path) and is_benchmark(data)):
+        dataset, problems = data if isinstance(data, Dataset) else read_benchmark(data), []
+    else:
+        labels = read_labels(data, config.columns)
+        problems = list(labels.problems)
+        if not labels.entries:
+            return Inspection(labels.factors, Counter(), None, problems)
+        dataset = Labels(labels.source, labels.image_folder, labels.entries, labels.factors).dataset(
+            config.seed_of_split
+        )
+    splits = [dataset.split(name) for name in SPLITS]
+    counts = Counter(pair for split in splits for pair in split.labels)
+    if dataset.image_folder.is_dir():
+        problems += image_problems([path for split in splits for path in dataset.paths(split)]).values()
+    else:
+        problems.append(f"{dataset.image_folder} is missing. Put the images there, or train with --features.")
+    if not len(dataset.val):
+        problems.append(f"{dataset.source}: too few images to hold any out for validation. Add more.")
+    try:
+        space = CompositionSpace.from_pairs(counts)
+        check_memory(space, torch.device("cpu"))
+        files = [source for source in locate_sources(config.words, dataset.folder) if Path(source).is_file()]
+        if files:
+            word_vectors([*space.states, *space.objects], files, aliases=config.aliases)
+    except CocgeError as error:
+        problems.append(str(error))
+    return Inspection(dataset.factors, counts, dataset, problems)

@@ -1,0 +1,124 @@
+"""Gather what the page shows, and fill the template."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import torch
+
+from cocge_pyg._storage import Record, write_atomically
+from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.data.sources import DataSource
+from cocge_pyg.distributed import Team, choose_device
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation import RunOnData
+from cocge_pyg.metrics import Metrics
+from cocge_pyg.predictor import Choice, Predictor
+from cocge_pyg.report.charts import Chart, heat_map, line_chart, thumbnail
+from cocge_pyg.runs import RunFolder
+from cocge_pyg.space import Pair
+
+_EXAMPLES = 8
+_LISTED_PAIRS = 10
+
+
+def write_report(
+    run: str | Path,
+    out: str | Path | None = None,
+    *,
+    split: str | None = None,
+    data: DataSource | None = None,
+    features: str | Path | None = None,
+    device: str = "auto",
+    progress: bool = False,
+) -> Path:
+    """Write the page, by default to ``report.html`` in the run folder. It loads nothing from elsewhere.
+
+    Args:
+        split: By default the test split, or the validation split if there is none.
+        data, features: Where the data set and its feature file are now, if they have moved.
+    """
+    folder = RunFolder(run)
+    path = folder.path if out is None else Path(out)
+    path = path / "report.html" if path.is_dir() else path
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise CocgeError(f"{path} is not the name of a page. End it with .html.")
+    job = RunOnData(run, data, Team(device=choose_device(device)), progress, features=features)
+    split = split or ("test" if len(job.dataset.test) else "val")
+    evaluation, (inputs, _, candidates) = job.evaluate(split), job.task(split)
+    predictor, part = Predictor(job.checkpoint, device, candidates=candidates), job.dataset.split(split)
+    answers = [prediction.choices[0] for prediction in predictor.predict_features(inputs)]
+    space, rho = predictor.space, predictor.feasibility
+    seen = set(space.decode(space.seen_ids))
+    unseen = (~space.seen_mask).nonzero()[:, 0]
+    ranked = unseen[rho.flatten()[unseen].argsort(descending=True, stable=True)]
+
+    def plausible(ids: torch.Tensor) -> list[tuple[Pair, float]]:
+        return list(zip(space.decode(ids[:_LISTED_PAIRS]), rho.flatten()[ids[:_LISTED_PAIRS]].tolist(), strict=True))
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = templates.get_template("page.html").render(
+        name=folder.path.resolve().name,
+        evaluation=evaluation,
+        checkpoint=job.checkpoint,
+        refitted=folder.deployed() != folder.path,
+        space=space,
+        factors=predictor.factors,
+        charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
+        heat=heat_map(rho, space.seen_mask.view(space.shape)),
+        ends={"Most": plausible(ranked), "Least": plausible(ranked.flip(0))},
+        pairs=_by_pair(part.labels, answers, seen),
+        examples=_examples(job.dataset, part, answers, seen),
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, page.encode(errors="replace"))
+    return path
+
+
+def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
+    def by_epoch(name: str) -> list[tuple[float, float]]:
+        return [(row["epoch"], row[name]) for row in log if row.get(name) is not None]
+
+    charts = []
+    if metrics.curve and metrics.seen is not None and metrics.unseen is not None:
+        curve = {"as the bias grows": list(zip(metrics.curve.unseen, metrics.curve.seen, strict=True))}
+        charts.append(line_chart("Seen accuracy, %", "unseen accuracy, %", curve, (metrics.unseen, metrics.seen)))
+    lines = {"AUC": by_epoch("auc"), "best seen": by_epoch("best_seen"), "best unseen": by_epoch("best_unseen")}
+    mark = next((point for point in by_epoch("criterion") if point[0] == kept), None)
+    charts.append(line_chart("Validation, %", "epoch", lines, mark))
+    return [*charts, line_chart("Training loss", "epoch", {"mean": by_epoch("loss")})]
+
+
+def _by_pair(labels: Sequence[Pair], answers: Sequence[Choice], seen: set[Pair]) -> list[dict[str, Any]]:
+    given: dict[Pair, Counter[Pair]] = defaultdict(Counter)
+    for label, answer in zip(labels, answers, strict=True):
+        given[label][answer.state, answer.object] += 1
+    rows: list[dict[str, Any]] = [
+        {
+            "pair": pair,
+            "seen": pair in seen,
+            "images": counts.total(),
+            "accuracy": 100 * counts[pair] / counts.total(),
+            "mistake": next((wrong for wrong, _ in counts.most_common(2) if wrong != pair), ()),
+        }
+        for pair, counts in given.items()
+    ]
+    return sorted(rows, key=lambda row: (row["accuracy"], -row["images"], row["pair"]))
+
+
+def _examples(dataset: Dataset, split: Split, answers: Sequence[Choice], seen: set[Pair]) -> dict[str, list[Record]]:
+    """Random images, so that they neither flatter nor shame the model."""
+    groups: dict[str, list[Record]] = {f"{v}, {k} pairs": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
+    for row in random.Random(0).sample(range(len(split)), len(split)):
+        label, answer, path = split.labels[row], answers[row], dataset.locate(split.images[row])
+        verdict = "Right" if label == (answer.state, answer.object) else "Wrong"
+        group = groups[f"{verdict}, {'seen' if label in seen else 'unseen'} pairs"]
+        if len(group) < _EXAMPLES:
+            picture = thumbnail(path) if path.is_file() else None
+            group.append({"name": split.images[row], "picture": picture, "label": label, "answer": answer})
+    return {title: group for title, group in groups.items() if group}

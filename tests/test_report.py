@@ -1,0 +1,63 @@
+import os
+import re
+import shutil
+
+import pytest
+
+from cocge_pyg import Predictor, evaluate, write_report
+
+
+@pytest.fixture(scope="module")
+def page(own_run, tmp_path_factory):
+    return write_report(shutil.copytree(own_run, tmp_path_factory.mktemp("report") / "run"))
+
+
+def test_the_page_is_self_contained_and_has_the_runs_figures(page, own_run):
+    text = page.read_text(encoding="utf-8")
+    assert page.parts[-2:] == ("run", "report.html")
+    assert set(re.findall(r'(?:src|href)="(.{5})', text)) == {"data:"}
+    assert f"<b>{evaluate(own_run).metrics.auc:.1f}%</b>AUC" in text
+    assert "<span>&lt;b&gt;</span>" in text
+
+
+def test_it_goes_elsewhere_if_asked_but_never_over_another_kind_of_file(finished, tmp_path, cocge):
+    assert cocge("report", finished.folder, "--split", "val", "--out", tmp_path / "a" / "b.html")[0] == 0
+    assert "on the val split" in (tmp_path / "a" / "b.html").read_text(encoding="utf-8")
+    assert "End it with .html" in cocge("report", finished.folder, "--out", finished.folder / "log.csv")[2]
+
+
+@pytest.fixture
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = [
+        "headless",
+        "disable-gpu",
+        "disable-background-networking",
+        "disable-component-update",
+        "window-size=1300,2000",
+    ]
+    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def test_in_a_browser_labels_stay_text_and_the_controls_work(browser, page, own_run):
+    browser.get(page.as_uri())
+    predictor = Predictor.load(own_run)
+    pair = int((~predictor.space.seen_mask).nonzero()[-1])
+    for field, name in zip(("find-state", "find-object"), predictor.space.decode([pair])[0], strict=True):
+        browser.find_element("id", field).send_keys(name)
+    names, _, value = browser.find_element("id", "readout").text.rpartition(": ")
+    assert names == " ".join(predictor.space.decode([pair])[0])
+    assert float(value) == pytest.approx(float(predictor.feasibility.flatten()[pair]), abs=0.011)
+    browser.find_element("id", "filter").send_keys("<b>")
+    shown = [row.text for row in browser.find_elements("css selector", "#pairs tr") if row.is_displayed()]
+    assert shown
+    assert all(text.startswith("<b> ") for text in shown)
+    assert browser.execute_script("return [...document.images].every((image) => image.naturalWidth > 0)")
+    assert browser.get_log("browser") == []
