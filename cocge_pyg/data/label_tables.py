@@ -27,7 +27,7 @@ def read_label_file(path: Path, columns: Sequence[str] = ()) -> Labels:
     try:
         for line, cells in _rows(text, separator):
             filled = [cell for cell in cells if cell]
-            is_comment = cells and cells[0].startswith("#") and len(filled) < 3
+            is_comment = cells and cells[0].startswith(("#", "```")) and len(filled) < 3
             if line <= header_line or not filled or is_comment or list(map(_key, cells)) == header:
                 continue
             if any(cells[len(header) :]):

@@ -46,7 +46,8 @@ class Labels:
         problems, entries = list(self.problems), []
         has_splits = any(entry.split for entry in self.entries)
         for entry in self.entries:
-            split = _SPLIT_NAMES.get(entry.split.lower(), entry.split.lower())
+            split = unicodedata.normalize("NFKC", entry.split).lower().rstrip(".")
+            split = _SPLIT_NAMES.get(split, split)
             names = zip(("image", *self.factors), (entry.image, *map(clean_name, entry.pair)), strict=True)
             if empty := [column for column, name in names if not name]:
                 problems.append(f"{entry.where}: no {' and no '.join(empty)}. Fill that in, or remove the row.")

@@ -42,6 +42,7 @@ def rows(labels):
         CLEAN.replace("007", '="007"').replace("light blue", '"light blue"').replace("pics/", "./pics/"),
         CLEAN.replace("light blue,靴", "Light Blue,靴"),
         CLEAN + CLEAN,
+        f"```csv\n{CLEAN}```\n",
         "".join(f",{line},\n" for line in CLEAN.splitlines()),
     ],
 )
@@ -74,12 +75,12 @@ def test_every_problem_is_found_at_once_with_its_line(read, tmp_path):
     (tmp_path / "pics/d.jpg").touch()
     lines = [
         "image,state,object,split,group",
-        "pics/a.jpg,red,hat,Training,g1",
+        "pics/a.jpg,red,hat,Training.,g1",
         "pics/gone.jpg,red,hat,train,",
         "pics/a.jpg,,hat,train,",
         "pics/a.jpg,red,hat,holdout,",
         "pics/a.jpg,red,hat,test,g1",
-        "pics/b c.jpg,red,hat,validation,G1",
+        "pics/b c.jpg,red,hat,ｖａｌｉｄａｔｉｏｎ,G1",
         "pics/é.jpg,pink,hat,test,",
         "pics/d.jpg,red,white,hat,train,g2",
     ]
