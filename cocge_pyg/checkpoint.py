@@ -62,7 +62,9 @@ class Checkpoint:
     def feasibility(self) -> Tensor:
         """rho ``[S, O]``: the model's own, or for a method without one, that of the word vectors."""
         rho = self.model.feasibility()
-        return feasibility(self.space, *self.words.split(list(self.space.shape))) if rho is None else rho
+        if rho is None:
+            rho = feasibility(self.space, *self.words.split(list(self.space.shape)))
+        return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), -1)
 
     def to(self, device: torch.device) -> "Checkpoint":
         self.model.to(device)

@@ -45,17 +45,10 @@ def fit(
     for row in (~features.isfinite().all(dim=1)).nonzero()[:1, 0].tolist():
         raise CocgeError(f"Row {row} of the features has a NaN or infinite value. Replace it, or remove the row.")
     config = Config.create(**{"preset": OWN_DATA_PRESET, "refit": True, **settings})
-    entries = [
-        Entry(
-            f"Row {row}",
-            f"{row:012}",
-            pair,
-            "" if splits is None else str(splits[row]),
-            "" if groups is None else str(groups[row]),
-        )
-        for row, pair in enumerate(named)
-    ]
-    dataset = Labels(Path.cwd(), Path.cwd(), entries).checked(has_files=False).dataset(config.seed_of_split)
+    # By position: a pandas column would be indexed by its labels.
+    split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))
+    entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
+    dataset = Labels(Path.cwd(), Path.cwd(), entries).checked(from_program=True).dataset(config.seed_of_split)
     parts: dict[str, Any] = {
         name: replace(split, features=features[[int(row) for row in split.images]])
         for name, split in zip(SPLITS, map(dataset.split, SPLITS), strict=True)
@@ -65,3 +58,7 @@ def fit(
     with tempfile.TemporaryDirectory() as folder:
         train(replace(dataset, vectors=vectors, **parts), folder, config)
         return Predictor.load(folder, config.device)
+
+
+def _text(value: object) -> str:
+    return str(value.item() if isinstance(value, Tensor) else value)

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from cocge_pyg.config import Config
 from cocge_pyg.data.benchmark import read_benchmark
-from cocge_pyg.data.dataset import SPLITS, Dataset
+from cocge_pyg.data.dataset import NO_VALIDATION, SPLITS, Dataset
 from cocge_pyg.data.images import image_problems
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
-from cocge_pyg.data.words import locate_sources, word_vectors
+from cocge_pyg.data.words import is_vector_file, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.memory import check_memory
-from cocge_pyg.space import CompositionSpace, Pair
+from cocge_pyg.space import Pair
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,20 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
     else:
         problems.append(f"{dataset.image_folder} is missing. Put the images there, or train with --features.")
     if not len(dataset.val):
-        problems.append(f"{dataset.source}: too few images to hold any out for validation. Add more.")
-    try:
-        space = CompositionSpace.from_pairs(counts)
-        check_memory(space, torch.device("cpu"))
-        files = [source for source in locate_sources(config.words, dataset.folder) if Path(source).is_file()]
-        if files:
+        problems.append(f"{dataset.source}: {NO_VALIDATION}")
+    space = (dataset.merged() if dataset.own else dataset).space(config.world)
+
+    def look_up_words() -> None:
+        if files := [source for source in locate_sources(config.words, dataset.folder) if is_vector_file(source)]:
             word_vectors([*space.states, *space.objects], files, aliases=config.aliases)
-    except CocgeError as error:
-        problems.append(str(error))
+
+    for check in (
+        partial(check_memory, space, torch.device("cpu")),
+        partial(config.knowledge().check, space),
+        look_up_words,
+    ):
+        try:
+            check()
+        except CocgeError as error:
+            problems.append(str(error))
     return Inspection(dataset.factors, counts, dataset, problems)

@@ -29,6 +29,10 @@ class Knowledge:
     prior_weight: float = 1.0
     impossible: Sequence[Sequence[str]] = ()
 
+    def check(self, space: CompositionSpace) -> None:
+        self.edges(space)
+        self.adjust(space, torch.zeros(space.shape))
+
     def edges(self, space: CompositionSpace) -> Tensor:
         """``[2, E]``, between the graph's nodes."""
         found: set[tuple[int, ...]] = set()
@@ -50,7 +54,7 @@ class Knowledge:
         impossible = space.mask(_encode(space, self.impossible, "impossible"))
         if shown := space.decode((impossible & space.seen_mask).nonzero()[:, 0]):
             raise CocgeError(
-                f"Training shows {listing(map(' '.join, shown))}, which is listed as impossible. Correct either."
+                f"The labels include {listing(map(' '.join, shown))}, which is listed as impossible. Correct either."
             )
         return ~impossible
 

@@ -35,8 +35,8 @@ class Metrics:
         auc, best_hm, best_seen, best_unseen: On the grid of about 20 biases that published figures use.
         exact_auc: The area under the whole curve.
         seen_only: The accuracy on seen labels with seen candidates alone. The grid may stop short of it.
-        bias: Where the harmonic mean is best. ``seen``, ``unseen`` and the top-1 ``state_accuracy`` and
-            ``object_accuracy`` are taken there.
+        bias: Where the harmonic mean is best, or 0 if that is 0 everywhere. ``seen``, ``unseen`` and the top-1
+            ``state_accuracy`` and ``object_accuracy`` are taken there.
     """
 
     topk: int
@@ -179,6 +179,9 @@ def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor) -> Metri
     unseen = 100 * torch.searchsorted(unseen_after, bias).double() / num_unseen
     harmonic = (2 * seen * unseen / (seen + unseen)).nan_to_num(0)
     best = int(harmonic.argmax())
+    at_best = float(bias[best]), float(seen[best]), float(unseen[best])
+    if harmonic[best] == 0:  # The grid may then hold only "unseen only", which is no bias to predict with.
+        at_best = 0.0, _percent((reachable & (lead >= 0))[is_seen]), _percent((reachable & (lead > 0))[~is_seen])
     # Each unseen sample adds a strip as high as the seen accuracy where it turns right; ties share the strip.
     turning = unseen_after[unseen_after > -math.inf]
     still_right = sum(len(seen_until) - torch.searchsorted(seen_until, turning, right=side) for side in (False, True))
@@ -189,9 +192,9 @@ def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor) -> Metri
         best_seen=float(seen.max()),
         best_unseen=float(unseen.max()),
         exact_auc=50 * float(torch.as_tensor(still_right).sum()) / (num_seen * num_unseen),
-        bias=float(bias[best]),
-        seen=float(seen[best]),
-        unseen=float(unseen[best]),
+        bias=at_best[0],
+        seen=at_best[1],
+        unseen=at_best[2],
         curve=Curve(bias.tolist(), seen.tolist(), unseen.tolist()),
     )
 

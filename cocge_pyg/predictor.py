@@ -15,9 +15,10 @@ from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.data.features import FeatureCache, readable_features
 from cocge_pyg.data.images import expand_images
 from cocge_pyg.data.text import clean_name
-from cocge_pyg.data.words import Vectors, given_vectors, split_words, word_vectors
+from cocge_pyg.data.words import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.queries import parse_query, plain_name
 from cocge_pyg.rho import hard_mask
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.topk import RunningTopK
@@ -151,7 +152,7 @@ class Predictor:
         Features are cached. Unreadable images are logged and left out.
         """
         _check_request(topk)
-        wanted = self._cells(*(self._parse(query) if isinstance(query, str) else query))
+        wanted = self._cells(*(parse_query(query, self.space, self.factors) if isinstance(query, str) else query))
         wanted = wanted & self._candidates if (wanted & self._candidates).any() else wanted
         cache = FeatureCache(self._backbone())
         paths, features = cache.get_readable(list(dict.fromkeys(expand_images(images))), progress=progress)
@@ -179,7 +180,7 @@ class Predictor:
         new: list[dict[str, Tensor]] = []
         for names, known in (states, self.space.states), (objects, self.space.objects):
             cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]
-            fresh = sorted({name for name in cleaned if name and _plain(name) not in map(_plain, known)})
+            fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
             new.append(dict(zip(fresh, self._vectors(fresh, words), strict=True)) if fresh else {})
         return Predictor(with_primitives(self.checkpoint, new[0], new[1]), str(self._device))
 
@@ -187,7 +188,7 @@ class Predictor:
         if isinstance(words, Mapping):
             vectors = given_vectors(names, words)
         elif sources := ([words] if isinstance(words, str) else words) or self.checkpoint.word_sources:
-            vectors = word_vectors(names, sources, aliases=self.checkpoint.config.aliases)
+            vectors = word_vectors(names, locate_sources(sources, Path.cwd()), aliases=self.checkpoint.config.aliases)
         else:
             raise CocgeError("This model has no source of word vectors. Give the new names' vectors as words.")
         if vectors.shape[1] != self.checkpoint.words.shape[1]:
@@ -202,31 +203,6 @@ class Predictor:
             raise CocgeError("This model was trained on given features and cannot read images. Use predict_features().")
         return self.checkpoint.backbone
 
-    def _parse(self, query: str) -> tuple[str | None, str | None]:
-        words = split_words(query)
-        states, objects = ({_plain(name): name for name in names} for names in (self.space.states, self.space.objects))
-        cuts = [(_plain(" ".join(words[:cut])), _plain(" ".join(words[cut:]))) for cut in range(len(words) + 1)]
-        readings = {
-            (states.get(state), objects.get(object_))
-            for cut in cuts
-            for state, object_ in (cut, cut[::-1])
-            if (state or object_) and state in ("", *states) and object_ in ("", *objects)
-        }
-        in_order = {
-            (states[state], objects[object_]) for state, object_ in cuts if state in states and object_ in objects
-        }
-        chosen = in_order or readings
-        if len(chosen) > 1:
-            options = " or ".join(sorted(f"{state or ''},{object_ or ''}" for state, object_ in chosen))
-            raise CocgeError(
-                f"{query!r} is ambiguous. Name the {self.factors[0]} and the {self.factors[1]} apart: {options}."
-            )
-        if not chosen:
-            known = {*states, *objects}
-            stranger = next((word for word in words if not any(_plain(word) in name.split() for name in known)), query)
-            raise CocgeError(unknown(" or ".join(self.factors), stranger, {*self.space.states, *self.space.objects}))
-        return next(iter(chosen))
-
     def _cells(self, state: str | None, object_: str | None) -> Tensor:
         """``[S * O]`` bool: the pairs that have the given names."""
         sides = []
@@ -235,7 +211,7 @@ class Predictor:
         ):
             matches = [name is None or name == known for known in names]
             if name is not None and not any(matches):
-                matches = [_plain(name) == _plain(known) for known in names]
+                matches = [plain_name(name) == plain_name(known) for known in names]
                 if sum(matches) != 1:
                     raise CocgeError(unknown(factor, name, names))
             sides.append(torch.tensor(matches))
@@ -270,10 +246,6 @@ class Predictor:
                     for pair, chance in zip(row, chances, strict=True)
                     if pair >= 0
                 )
-
-
-def _plain(name: str) -> str:
-    return " ".join(split_words(name)).casefold() or name
 
 
 def _is_unsure(choices: tuple[Choice, ...], below: float) -> bool:

@@ -28,8 +28,7 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
         )
     space = dataset.space(config.world)
     check_memory(space, team.device)
-    if config.refit:  # A labelled pair that is listed as impossible would only show after the first training.
-        config.knowledge().possible(dataset.merged().space(config.world))
+    config.knowledge().check((dataset.merged() if dataset.own or config.refit else dataset).space(config.world))
     if dataset.train.features is None:
         check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
     elif config.finetune:

@@ -31,6 +31,7 @@ class RunFolder:
         self.state = self.path / "resume.safetensors"
         self.log = self.path / "log.csv"
         self.result = self.path / "result.json"
+        self.report = self.path / "report.html"
         self.split = self.path / "split.json"
 
     @property
@@ -40,9 +41,9 @@ class RunFolder:
 
     def deployed(self) -> Path:
         """The folder with the model to predict with."""
-        if self.refit.result.exists():
-            return self.refit.path
         if self.description.is_file() and self.config().refit:
+            if self.refit.result.exists():
+                return self.refit.path
             logger.warning(
                 "%s: the refit has not ended, so the held-out model is used. Train with --resume.", self.path
             )
@@ -75,7 +76,9 @@ class RunFolder:
             raise CocgeError("--resume and --overwrite exclude each other. Give one of them.")
         if overwrite:
             return
-        if not self.description.exists() and (self.has_progress or self.log.exists()):
+        if not self.description.exists() and (
+            self.has_progress or any(p.exists() for p in (self.log, self.split, self.refit.path))
+        ):
             raise CocgeError(
                 f"{self.path} holds files that a run would replace. Choose another --out, or add --overwrite."
             )
@@ -93,10 +96,19 @@ class RunFolder:
             )
 
     def clear(self) -> None:
+        self.reopen()
+        for file in self.model, self.log, self.state:
+            file.unlink(missing_ok=True)
+
+    def reopen(self) -> None:
+        """Remove what more training would outdate."""
+        if self.model.exists():  # Before that, a page of this name is not ours.
+            self.report.unlink(missing_ok=True)
+        self.result.unlink(missing_ok=True)
         if self.refit.path.is_dir():
             self.refit.clear()
-        for file in self.result, self.model, self.log, self.state:
-            file.unlink(missing_ok=True)
+            for file in self.refit.description, self.refit.split:
+                file.unlink(missing_ok=True)
 
     def describe(self, config: Config, data: Path | Dataset) -> None:
         """Own labels are copied with their split, so that later edits to them cannot change what was held out."""

@@ -9,11 +9,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg._seeding import derive_seed
 from cocge_pyg._storage import Record, fingerprint, pack, unpack, write_atomically
 from cocge_pyg.calibration import fit_temperature
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import OWN_DATA_PRESET, Config
-from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
+from cocge_pyg.data.features import file_digest
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.distributed import Team, join_team
 from cocge_pyg.errors import CocgeError
@@ -68,17 +70,20 @@ def train(
         config = config.updated(features=Path(config.features).resolve())
     dataset = open_dataset(data, config)
     if len(dataset.val) == 0:
-        raise CocgeError(f"{dataset.source} gives no validation images, on which epochs are chosen. Add more images.")
+        raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
     if dataset.own:
         logger.info("%s", "\n".join(dataset.describe_splits()))
         if not dataset.unseen_pairs("val"):
             logger.warning("Validation has no unseen pair, so epochs are chosen by the accuracy on seen ones.")
     with join_team(config.device) as team, folder.locked() if team.leads else nullcontext():
+        _check_agreement(config, team)
         if team.leads:
             folder.check_start(resume=resume, overwrite=overwrite)
             if not folder.has_progress:
                 folder.describe(config, dataset)
         result = _Run(dataset, folder, config, team, resume=resume, progress=progress).finish()
+        if result.best["auc"] == 0:
+            logger.warning("The validation AUC is 0: the model has not learnt to recognise unseen pairs.")
         if config.refit:
             logger.info("Refitting on all %s images.", f"{len(dataset.merged().train):,}")
             if team.leads:
@@ -92,6 +97,19 @@ def train(
 
 def default_preset(data: DataSource) -> str | None:
     return None if is_benchmark(data) else OWN_DATA_PRESET
+
+
+def _merit(row: Record) -> tuple[float, float]:
+    """Seen accuracy breaks ties, which matters where no unseen pair is ever right and the AUC stays 0."""
+    return row["criterion"], row["seen_only"] or 0
+
+
+def _check_agreement(config: Config, team: Team) -> None:
+    """Machines may keep their files in different places, but must otherwise train the same thing."""
+    settings = {name: value for name, value in config.to_dict().items() if name not in ("features", "words", "device")}
+    digests = team.stack(torch.tensor(derive_seed(settings)))
+    if (digests != digests[0]).any():
+        raise CocgeError("The processes have different settings. Give all the same flags, also when you resume.")
 
 
 class _Run:
@@ -121,7 +139,7 @@ class _Run:
         self.inputs_digest = self._digest(self.checkpoint)
         if state is not None and state[1]["inputs"] != self.inputs_digest:
             raise CocgeError(
-                f"The labels, word vectors, features or backbone have changed since {folder.path} was started. "
+                f"The labels, images, word vectors, features or backbone have changed since {folder.path} was started. "
                 "Restore them, or choose another --out."
             )
         if follows is None:  # Only made ready, so that a corrupt test image shows now and not after training.
@@ -141,8 +159,7 @@ class _Run:
         if self.team.leads:
             self.folder.describe(self.config, self.dataset)
             if not self._is_done():
-                self.folder.result.unlink(missing_ok=True)
-                self.folder.refit.clear()
+                self.folder.reopen()
         while not self._is_done():
             self.history.append(self._epoch(len(self.history) + 1))
             if self.team.leads:
@@ -172,12 +189,15 @@ class _Run:
         return tensors, record
 
     def _digest(self, untrained: Checkpoint) -> str:
-        dataset, given = self.dataset, {"train": self.train_labels, "val": self.val_labels, "words": untrained.words}
+        dataset, given = self.dataset, {"words": untrained.words}
         if dataset.train.features is not None:
             given["features"] = dataset.train.features
         frozen = None if self.config.finetune else untrained.backbone
-        names = [untrained.space.to_dict(), dataset.train.images, dataset.val.images, frozen and frozen.fingerprint()]
-        return fingerprint(given, names)
+        # The run keeps a copy of own labels, so their test split must not change either.
+        splits = [dataset.train, dataset.val, dataset.test][: 3 if dataset.own else 2]
+        files = [file_digest(path) for split in splits if split.features is None for path in dataset.paths(split)]
+        names = [untrained.space.to_dict(), [(split.images, split.labels) for split in splits], files]
+        return fingerprint(given, [names, frozen and frozen.fingerprint()])
 
     def _epoch(self, epoch: int) -> Record:
         started = time.perf_counter()
@@ -195,13 +215,13 @@ class _Run:
             threshold = choose_threshold(self.model, rho, features, labels, candidates)
             candidates = candidates & hard_mask(self.model.space, rho, threshold).cpu()
         metrics = evaluate_model(self.model, features, labels, candidates)
-        if not self.history or metrics.criterion > self._best()["criterion"]:
+        figures = {name: getattr(metrics, name) for name in (*_FIGURES, "seen_only", "bias", "criterion")}
+        if not self.history or _merit(figures) > _merit(self._best()):
             temperature = fit_temperature(self.model, features, labels, candidates, metrics.bias)
-        figures = {name: getattr(metrics, name) for name in (*_FIGURES, "bias", "criterion")}
         return figures | {"threshold": threshold, "temperature": temperature}
 
     def _best(self) -> Record:
-        return self.history[-1] if self.follows else max(self.history, key=lambda row: float(row["criterion"]))
+        return self.history[-1] if self.follows else max(self.history, key=_merit)
 
     def _is_done(self) -> bool:
         epochs, patience = len(self.history), self.config.patience

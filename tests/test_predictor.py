@@ -4,10 +4,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, fit, train
+from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, Predictor, evaluate, fit, train
 from cocge_pyg.calibration import fit_temperature
 from cocge_pyg.data.features import extract_features
 from cocge_pyg.models import list_models
+from cocge_pyg.queries import parse_query
 from cocge_pyg.runs import RunFolder
 from tests.helpers import FEATURES, make_model, make_space, quick_config
 from tests.models.test_contract import narrow
@@ -143,11 +144,12 @@ def test_a_refit_sees_everything_and_evaluation_keeps_the_held_out_model(labels,
     assert len(Predictor.load(run).space.seen_ids) == 32
 
 
-def test_fit_takes_tensors_and_leaves_no_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("model", ["cocge", "visual-product"])
+def test_fit_takes_tensors_and_leaves_no_file(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pairs = [(s, o) for s in "abcd" for o in "wxyz" if (s, o) != ("a", "w")] * 4
     features = torch.randn(60, 9)
-    predictor = fit(features.numpy(), pairs, epochs=2, impossible=[("a", "w")])
+    predictor = fit(features.numpy(), pairs, model=model, epochs=2, impossible=[("a", "w")])
     assert list(tmp_path.iterdir()) == []
     choices = predictor.predict_features(features[:1], topk=99)[0].choices
     assert {(choice.state, choice.object) for choice in choices} == set(pairs)
@@ -156,3 +158,63 @@ def test_fit_takes_tensors_and_leaves_no_file(tmp_path, monkeypatch):
     assert_close(predictor.feasibility[0, 0].item(), -1.0)
     with pytest.raises(CocgeError, match="Row 0 of the features has a NaN"):
         fit(features / 0, pairs)
+
+
+def test_a_model_that_cannot_compose_still_predicts_its_seen_pairs(caplog):
+    seen = [(s, o) for s in "Aabc" for o in "wxyz" if (s, o) not in [("A", "w"), ("a", "x")]]
+    # The one unseen sample looks like ("b", "x"), which is nearer to the other unseen pair than to its own.
+    rows, labels = [*range(14)] * 8 + [seen.index(("b", "x"))], seen * 8 + [("A", "w")]
+    splits = ["train"] * 98 + ["val"] * 15
+    predictor = fit(torch.eye(14)[rows], labels, splits=splits, epochs=25, lr=1e-3, refit=False)
+    answers = [prediction.choices[0] for prediction in predictor.predict_features(torch.eye(14))]
+    assert [(answer.state, answer.object) for answer in answers] == seen
+    assert "validation AUC is 0" in caplog.text
+
+
+def test_fit_reads_columns_by_position_and_missing_groups_as_none():
+    pandas = pytest.importorskip("pandas")
+    pairs = [(s, o) for s in "abc" for o in "xyz"]
+    splits = pandas.Series(["val"] + ["train"] * 8, index=range(8, -1, -1))
+    space = fit(torch.randn(9, 4), pairs, splits=splits, groups=[None] * 9, epochs=1, refit=False).space
+    assert space.decode(space.seen_ids) == pairs[1:]
+
+
+@pytest.mark.parametrize("change", ["name", "image"])
+def test_resuming_refuses_changed_data_and_keeps_the_record_of_the_split(change, labels, own_run, tmp_path):
+    data, run = shutil.copytree(labels.parent, tmp_path / "data"), RunFolder(shutil.copytree(own_run, tmp_path / "run"))
+    first, second = run.data().test.images[:2]
+    if change == "image":
+        shutil.copy(data / second, data / first)
+    else:
+        (data / first).rename(data / f"{first}.png")
+        (data / "labels.csv").write_text(labels.read_text().replace(first, f"{first}.png"))
+    with pytest.raises(CocgeError, match="have changed since"):
+        train(data, run.path, resume=True)
+    assert run.split.read_bytes() == RunFolder(own_run).split.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["split.json", "log.csv", "refit"])
+def test_a_users_own_file_is_not_overwritten(name, labels, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(CocgeError, match="files that a run would replace"):
+        train(labels, tmp_path, quick_config(columns="file,colour,shape"))
+
+
+@pytest.mark.parametrize(
+    ("query", "reading"),
+    [
+        ("A box", ("A", "box")),
+        ("a- box", ("A-", "box")),
+        ("orange,", ("orange", None)),
+        (" , Orange", (None, "orange")),
+        ("orange orange", ("orange", "orange")),
+        ("orange", None),
+    ],
+)
+def test_a_query_takes_its_most_literal_reading(query, reading):
+    space = CompositionSpace.from_pairs([("A", "box"), ("A-", "box"), ("orange", "orange")])
+    if reading is None:
+        with pytest.raises(CocgeError, match="',orange' or 'orange,'"):
+            parse_query(query, space, ("grade", "item"))
+    else:
+        assert parse_query(query, space, ("grade", "item")) == reading

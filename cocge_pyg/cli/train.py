@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> None:
     config = config_from(args)
     result = train(args.data, args.out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
     show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
-    show(f"Next: cocge evaluate {args.out}, cocge report {args.out}, or cocge predict {args.out} IMAGES")
+    show(f"Next: cocge report {args.out}, or cocge predict {args.out} IMAGES")
 
 
 def config_from(args: argparse.Namespace) -> "Config":

@@ -14,6 +14,7 @@ from cocge_pyg.space import CompositionSpace, Pair
 World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")
 FACTORS = ("state", "object")
+NO_VALIDATION = "no image can be held out for validation. Add images, use smaller groups, or give a split."
 
 
 @dataclass(frozen=True)

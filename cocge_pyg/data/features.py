@@ -69,7 +69,7 @@ class FeatureCache:
 
     def get(self, paths: Sequence[Path], *, progress: bool = False) -> Tensor:
         """Features ``[N, width]``, extracting those that the cache lacks."""
-        keys = [_digest(path) for path in paths]
+        keys = [file_digest(path) for path in paths]
         found = self._read(set(keys))
         if len(found) < len(set(keys)):
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ class FeatureCache:
 
     def get_readable(self, paths: Sequence[Path], *, progress: bool = False) -> tuple[list[Path], Tensor]:
         """As :meth:`get`, but an unreadable image is logged and left out."""
-        keys = {path: _digest(path) if os.access(path, os.R_OK) else "" for path in paths}
+        keys = {path: file_digest(path) if os.access(path, os.R_OK) else "" for path in paths}
         cached = self._read(set(keys.values())).keys()
         problems = image_problems([path for path, key in keys.items() if key not in cached])
         for problem in problems.values():
@@ -117,7 +117,7 @@ class FeatureCache:
         return found
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
     except OSError as error:

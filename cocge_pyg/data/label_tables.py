@@ -27,7 +27,7 @@ def read_label_file(path: Path, columns: Sequence[str] = ()) -> Labels:
     try:
         for line, cells in _rows(text, separator):
             filled = [cell for cell in cells if cell]
-            is_comment = cells and cells[0].startswith(("#", "```")) and len(filled) < 3
+            is_comment = cells and cells[0].startswith(("#", "```")) and len(filled) == 1
             if line <= header_line or not filled or is_comment or list(map(_key, cells)) == header:
                 continue
             if any(cells[len(header) :]):
@@ -37,7 +37,10 @@ def read_label_file(path: Path, columns: Sequence[str] = ()) -> Labels:
                 )
                 continue
             values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
-            entries.append(_entry(f"{path}, line {line}", values))
+            if any("\n" in value and separator in value for value in values):
+                problems.append(f"{path}, line {line}: a quote runs on into the next rows. Close it, or remove it.")
+            else:
+                entries.append(_entry(f"{path}, line {line}", values))
     except _BadQuoteError as error:
         problems.append(f'{path}, line {error}: a quote is never closed. Close it, or write it as "" inside quotes.')
     return Labels(path, path.parent, entries, (wanted[1], wanted[2]), problems).checked()

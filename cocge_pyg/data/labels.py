@@ -18,6 +18,13 @@ from cocge_pyg.space import Pair
 logger = logging.getLogger(__name__)
 
 _SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+_NO_GROUP = {"-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
+
+
+def split_name(text: str) -> str:
+    """``Validation`` -> ``val``."""
+    name = unicodedata.normalize("NFKC", text).lower().rstrip(".")
+    return _SPLIT_NAMES.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -41,27 +48,30 @@ class Labels:
     factors: tuple[str, str] = FACTORS
     problems: Sequence[str] = field(default_factory=tuple)
 
-    def checked(self, *, has_files: bool = True) -> "Labels":
-        """With one spelling for each label and split, without repeated rows, and with the problems between rows."""
+    def checked(self, *, from_program: bool = False) -> "Labels":
+        """With one spelling for each label and split, without repeated rows, and with the problems between rows.
+
+        Entries ``from_program`` have no files, and their labels are taken as they are.
+        """
         problems, entries = list(self.problems), []
         has_splits = any(entry.split for entry in self.entries)
         for entry in self.entries:
-            split = unicodedata.normalize("NFKC", entry.split).lower().rstrip(".")
-            split = _SPLIT_NAMES.get(split, split)
+            split = split_name(entry.split)
             names = zip(("image", *self.factors), (entry.image, *map(clean_name, entry.pair)), strict=True)
             if empty := [column for column, name in names if not name]:
                 problems.append(f"{entry.where}: no {' and no '.join(empty)}. Fill that in, or remove the row.")
             elif has_splits and split not in SPLITS:
                 problems.append(f"{entry.where}: the split is {entry.split!r}. Write train, val or test.")
-            elif (image := _find(self.image_folder, entry.image) if has_files else entry.image) is None:
+            elif (image := entry.image if from_program else _find(self.image_folder, entry.image)) is None:
                 problems.append(
                     f"{entry.where}: there is no file {self.image_folder / entry.image}. "
                     "Correct the path, or remove the row."
                 )
             else:
-                entries.append(replace(entry, image=image, split=split, group=clean_name(entry.group).casefold()))
+                group = clean_name(entry.group).casefold()
+                entries.append(replace(entry, image=image, split=split, group="" if group in _NO_GROUP else group))
         _listing.cache_clear()
-        entries = _without_repeats(_respelled(entries), problems)
+        entries = entries if from_program else _without_repeats(_respelled(entries), self.image_folder, problems)
         problems += _straddling_groups(entries) + self._unshown_primitives(entries)
         if not entries and not problems:
             problems.append(f"{self.source} has no labelled images. Add some.")
@@ -116,14 +126,19 @@ def _respelled(entries: Sequence[Entry]) -> list[Entry]:
     return [replace(entry, pair=respell(entry.pair)) for entry in entries]
 
 
-def _without_repeats(entries: Iterable[Entry], problems: list[str]) -> list[Entry]:
+def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[str]) -> list[Entry]:
     first: dict[str, Entry] = {}
     for entry in entries:
-        earlier = first.setdefault(entry.image, entry)
-        if replace(entry, where=earlier.where) != earlier:
+        earlier = first.setdefault(_plain_path(folder / entry.image), entry)
+        if replace(entry, where=earlier.where, image=earlier.image) != earlier:
             kind = "label" if entry.pair != earlier.pair else "split" if entry.split != earlier.split else "group"
             problems.append(f"{entry.where}: {entry.image} has another {kind} at {earlier.where}. Keep one row.")
     return list(first.values())
+
+
+def _plain_path(path: Path) -> str:
+    """One spelling for the ways to write a path. A link to a file stays a file of its own."""
+    return str(path.parent.resolve() / path.name)
 
 
 def _straddling_groups(entries: Iterable[Entry]) -> list[str]:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
-from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.dataset import SPLITS, Dataset
 from cocge_pyg.data.images import find_images
 from cocge_pyg.data.label_tables import read_label_file, read_label_frame
-from cocge_pyg.data.labels import Entry, Labels
+from cocge_pyg.data.labels import Entry, Labels, split_name
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
@@ -37,12 +37,15 @@ def read_labels(data: DataSource, columns: Sequence[str] = ()) -> Labels:
 
 
 def _read_label_folders(root: Path, columns: Sequence[str]) -> Labels:
-    entries, problems = [], {}
-    for path in find_images(root):
-        folders = path.parent.relative_to(root).parts
+    entries, problems, paths = [], {}, list(find_images(root))
+    tops = {split_name(path.relative_to(root).parts[0]) for path in paths}
+    has_splits = "train" in tops and tops <= set(SPLITS)
+    for path in paths:
+        folders = list(path.parent.relative_to(root).parts)
+        split = folders.pop(0) if has_splits else ""
         names = folders[0].split("_") if len(folders) == 1 else folders
         if len(names) == 2:
-            entries.append(Entry(str(path), path.relative_to(root).as_posix(), (names[0], names[1])))
+            entries.append(Entry(str(path), path.relative_to(root).as_posix(), (names[0], names[1]), split))
         else:
             problems[path.parent] = (
                 f"{path.parent}: its path does not give two labels. Put images in folders named state_object, "

@@ -47,12 +47,18 @@ def word_vectors(
         path = Path(source).expanduser()
         if path.is_file():
             parts.append(_from_file(path, names, aliases or {}))
-        elif path.suffix in _FILE_SUFFIXES or (path.is_absolute() and not path.is_dir()):
-            raise CocgeError(f"{path}: there is no such file of word vectors. Check the path.")
+        elif is_vector_file(source):
+            raise CocgeError(f"{path}: there is no such file of word vectors. Say where it is with --words.")
         else:
             phrases = [" ".join(split_words((aliases or {}).get(name, name))) or name for name in names]
             parts.append(_from_text_encoder(str(path) if path.is_dir() else str(source), phrases))
     return torch.cat(parts, dim=1)
+
+
+def is_vector_file(source: str | Path) -> bool:
+    """Whether it is meant as a file, existing or not, and not as a text encoder."""
+    path = Path(source).expanduser()
+    return path.is_file() or path.suffix in _FILE_SUFFIXES or (path.is_absolute() and not path.is_dir())
 
 
 def given_vectors(names: Sequence[str], vectors: Vectors) -> Tensor:

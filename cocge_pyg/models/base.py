@@ -47,7 +47,7 @@ class CompositionModel(DerivingModule, ABC):
             raise CocgeError(f"{type(self).__name__} has no graph for related names. Leave them out, or train cocge.")
         if knowledge.prior and not self.takes_prior():
             raise CocgeError("This model learns no feasibility. Leave out the prior, or train cocge in the open world.")
-        knowledge.adjust(self.space, torch.zeros(self.space.shape))  # A bad prior shows now, not after an epoch.
+        knowledge.check(self.space)  # A bad prior shows now, not after an epoch.
         self.knowledge, self.possible = knowledge, knowledge.possible(self.space).to(self.possible.device)
 
     def takes_edges(self) -> bool:

@@ -43,7 +43,7 @@ def write_report(
     """
     folder = RunFolder(run)
     path = folder.path if out is None else Path(out)
-    path = path / "report.html" if path.is_dir() else path
+    path = RunFolder(path).report if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise CocgeError(f"{path} is not the name of a page. End it with .html.")
     job = RunOnData(run, data, Team(device=choose_device(device)), progress, features=features)

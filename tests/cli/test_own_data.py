@@ -64,3 +64,11 @@ def test_feasibility_gives_the_ends_and_the_matrix(own_run, cocge):
     assert header[:3] == ["colour / shape", "'=1+1", "circle"]
     assert [float(cell) for row in rows for cell in row[1:]] == pytest.approx(predictor.feasibility.flatten(), abs=1e-4)
     assert "least plausible" in cocge("feasibility", own_run)[1]
+
+
+def test_inspect_checks_the_settings_against_the_data(labels, tmp_path, cocge):
+    (tmp_path / "c.yaml").write_text("impossible: [[blue, ring]]\nwords: absent.txt")
+    knowledge, words = json.loads(cocge("inspect", labels, *COLUMNS, "--config", tmp_path / "c.yaml", "--json")[1])[
+        "problems"
+    ]
+    assert ("no such file" in words, "listed as impossible" in knowledge) == (True, True)

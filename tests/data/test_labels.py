@@ -142,3 +142,24 @@ def test_a_given_test_split_stays_and_validation_comes_from_training():
     splits = assign_splits(pairs, [""] * 96, given_splits, 0)
     assert splits[:16] == ["test"] * 16
     assert set(splits[16:]) == {"train", "val"}
+
+
+def test_folders_named_like_splits_are_the_split(tmp_path):
+    for folder in "Train/red_box", "Train/blue/cup", "valid/red_cup":
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.jpg").touch()
+    dataset = read_labels(tmp_path).dataset(0)
+    assert (dataset.train.pairs, dataset.val.pairs) == ((("blue", "cup"), ("red", "box")), (("red", "cup"),))
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("image,state,object,split\npics/a.jpg,a,b,train\npics/../pics/a.jpg,a,b,test", "line 3: .* another split"),
+        ('image,state,object\npics/a.jpg,a,"b\npics/é.jpg,a,"c', "line 2: a quote runs on"),
+        ("state,object,image\n#f00,,pics/a.jpg", "line 2: no object"),
+    ],
+)
+def test_no_row_is_lost_or_doubled_silently(lines, cause, read):
+    with pytest.raises(CocgeError, match=cause):
+        read(lines).dataset(0)
