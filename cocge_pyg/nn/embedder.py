@@ -18,7 +18,7 @@ from cocge_pyg.nn.dropout import dropout
 from cocge_pyg.nn.execution import Execution
 from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
 from cocge_pyg.nn.gcn import GCNEncoder
-from cocge_pyg.nn.tiled import mean_logsumexp
+from cocge_pyg.nn.tiled import Workspace, mean_logsumexp
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
 from cocge_pyg.rho import check_feasibility, check_primitive_rows
 from cocge_pyg.space import CompositionSpace
@@ -117,6 +117,7 @@ class GraphEmbedder(DerivingModule):
                 images,
                 tiles,
                 budget=execution.budget_bytes(images.device),
+                workspace=self.derived("workspace", Workspace),
                 product_dtype=execution.half_dtype,
                 team=execution.team if len(tiles) >= execution.team.size else ALONE,
             )

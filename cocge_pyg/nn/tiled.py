@@ -2,7 +2,7 @@
 
 The logit of image i and pair c is ``(q_i . u_c) / |M u_c| + offset_c``. A first sweep over the tiles finds each
 image's log-sum-exp. A second one, which needs that, finds all gradients. Both run in the forward call, so no
-autograd graph and no buffer outlives it.
+autograd graph outlives it, and the next step can use the same memory.
 """
 
 import math
@@ -22,12 +22,27 @@ from cocge_pyg.nn.tiles import Primitives, Tile
 _TRIANGLE_BLOCKS = 4
 
 
+class Workspace:
+    """Memory that one step after another writes into. On a CPU, getting it afresh from the system is slow."""
+
+    def __init__(self) -> None:
+        self._values = torch.empty(0)
+
+    def take(self, like: Tensor, count: int) -> Tensor:
+        if len(self._values) < count or (self._values.dtype, self._values.device) != (like.dtype, like.device):
+            with torch.inference_mode(False):
+                self._values = like.new_empty(0)  # Frees the old one first.
+                self._values = like.new_empty(count)
+        return self._values[:count]
+
+
 def mean_logsumexp(
     factors: Factors,
     images: Tensor,
     tiles: Sequence[Tile],
     *,
     budget: int,
+    workspace: Workspace,
     product_dtype: torch.dtype | None = None,
     team: Team = ALONE,
 ) -> Tensor:
@@ -41,7 +56,9 @@ def mean_logsumexp(
     *parts, matrix = factors.augmented()
     inputs = (images.to(matrix.dtype) @ matrix, matrix, *parts)
     wants_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    plan = _Plan(team.share(tiles), factors.prefers_gram, budget if wants_gradient else 0, product_dtype, team)
+    plan = _Plan(
+        team.share(tiles), factors.prefers_gram, budget if wants_gradient else 0, workspace, product_dtype, team
+    )
     result: Tensor = _MeanLogSumExp.apply(plan, wants_gradient, *inputs)
     return result
 
@@ -51,6 +68,7 @@ class _Plan:
     tiles: Sequence[Tile]
     use_gram: bool
     budget: int
+    workspace: Workspace
     product_dtype: torch.dtype | None
     team: Team
 
@@ -86,9 +104,12 @@ class _Sweeps:
         self.plan, self.queries, self.matrix, self.parts = plan, queries, matrix, parts
         self.kept: list[_Kept] = []
         width = matrix.shape[1]
-        longest = max((tile.offset.numel() for tile in plan.tiles), default=0)
-        self.buffers = queries.new_empty(4, longest, width)
-        self.spare_logits = queries.new_empty(longest, len(queries))
+        sizes, batch = [tile.offset.numel() for tile in plan.tiles], len(queries)
+        longest, kept_rows = max(sizes, default=0), min(sum(sizes), plan.budget // (batch * queries.element_size()))
+        parts_of_memory = [4 * longest * width, longest * batch, kept_rows * batch]
+        buffers, spare, store = plan.workspace.take(queries, sum(parts_of_memory)).split(parts_of_memory)
+        self.buffers = buffers.view(4, longest, width)
+        self.spare_logits, self.store = spare.view(longest, batch), store.view(kept_rows, batch)
         # Smaller terms cannot change a sum, and would reach the subnormal range, where some CPUs crawl.
         self.floor = 3 * math.log(torch.finfo(queries.dtype).eps)
         if plan.use_gram:
@@ -106,14 +127,14 @@ class _Sweeps:
         batch = len(self.queries)
         peak = self.queries.new_full((batch,), torch.finfo(self.queries.dtype).min)
         total = torch.zeros_like(peak)
-        room = self.plan.budget // (batch * self.queries.element_size())
+        room = len(self.store)
         for tile in self.plan.tiles:
             size = tile.offset.numel()
             u, scratch = self.buffers[:2, :size]
             tile.fill(self.parts, u, u)
             inverse_norm = self._squared_norms(u, scratch).clamp_(min=MIN_SQUARED_NORM).rsqrt_()
             room -= size
-            logits = self.queries.new_empty(size, batch) if room >= 0 else self.spare_logits[:size]
+            logits = self.store[room : room + size] if room >= 0 else self.spare_logits[:size]
             self._logits(tile, u, inverse_norm, logits)
             earlier, peak = peak, torch.maximum(peak, logits.amax(dim=0))
             total = total * (earlier - peak).exp() + self._exponentiate(logits, peak).sum(dim=0)
