@@ -18,22 +18,22 @@ from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.words import locate_sources, word_vectors
 from cocge_pyg.runs import RunFolder
 
-EPOCHS = 12
-SETTINGS = {"words": "word2vec", "batch_size": 256, "lr": 1e-3, "warmup": 4}
+EPOCHS = 10
+SETTINGS = {"words": "word2vec", "batch_size": 256, "lr": 1e-3, "warmup": 4, "hidden": 128, "embedding": 256}
 # Sampled unseen pairs (0: all), the form of dropout, and epochs: one row runs on, past the exact loss's time.
 ROWS = [
     (0, "primitives", EPOCHS),
     (1024, "primitives", EPOCHS),
-    (256, "primitives", 5 * EPOCHS),
+    (256, "primitives", 4 * EPOCHS),
     (16, "primitives", EPOCHS),
     (1, "primitives", EPOCHS),
     (0, "nodes", EPOCHS),
 ]
-EVERY, CODE, WIDTH, NOISE = 3, 48, 512, 0.9
+EVERY, CODE, WIDTH, NOISE = 4, 48, 512, 1.2
 
 
 def simulated(root: Path) -> Dataset:
-    """Every third labelled image, with features that depend on its state, its object and their product.
+    """Every fourth labelled image, with features that depend on its state, its object and their product.
 
     A primitive's look is part fastText meaning and part its own. The model gets word2vec's vectors, so words
     tell it something about looks, but not all.
@@ -58,7 +58,7 @@ def simulated(root: Path) -> Dataset:
         states, objects = space.factorize(space.encode(labels))
         state, object_ = state_looks[states], object_looks[objects]
         code = torch.cat([0.6 * state, object_, 0.4 * state * object_], dim=1)
-        features = ((code + 2 * NOISE * normal(*code.shape)) @ mixing).relu()
+        features = ((code + NOISE * normal(*code.shape)) @ mixing).relu()
         return Split(tuple(split.images[row] for row in rows), labels, split.pairs, features)
 
     return replace(dataset, train=thinned(dataset.train), val=thinned(dataset.val), test=thinned(dataset.test))
