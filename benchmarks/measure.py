@@ -20,6 +20,8 @@ from variants import BUILDERS, Problem
 
 from cocge_pyg.distributed import join_team
 
+READY = "ready"
+
 
 class LiveTensors(TorchDispatchMode):
     """The peak of the bytes in live tensors: what a GPU would have to hold, less its kernels' own workspaces."""
@@ -73,19 +75,31 @@ def main() -> None:
     parser.add_argument("size", choices=SIZES)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="float32")
-    parser.add_argument("--repeats", type=int, default=3, help="the least number of timed calls")
-    parser.add_argument("--seconds", type=float, default=2, help="go on until the timed calls have taken this long")
+    parser.add_argument("--repeats", type=int, default=3, help="rounds, of at least one timed call each")
+    parser.add_argument("--seconds", type=float, default=0.4, help="a round goes on for this long")
+    parser.add_argument("--take-turns", action="store_true", help="wait for a line of input before each round")
     parser.add_argument("--live", action="store_true", help="also count live tensor bytes, in one more call")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse CSR")
 
+    def wait_for_turn() -> None:
+        if args.take_turns:
+            print(READY, flush=True)
+            if not sys.stdin.readline():
+                sys.exit(1)
+
     idle = psutil.Process().memory_info().rss
     with join_team(args.device) as team:
         job = BUILDERS[args.variant](Problem.of(SIZES[args.size], team, args.precision))
+        wait_for_turn()
         timed(job, team.device)
         times: list[float] = []
-        while len(times) < args.repeats or (team.size == 1 and sum(times) < args.seconds):
-            times.append(timed(job, team.device))
+        for _ in range(args.repeats):
+            wait_for_turn()
+            first = len(times)
+            while len(times) == first or (team.size == 1 and sum(times[first:]) < args.seconds):
+                times.append(timed(job, team.device))
+        wait_for_turn()
         result = {
             "seconds": statistics.median(times),
             "fastest": min(times),
@@ -101,7 +115,7 @@ def main() -> None:
                 job()
             result["live_tensor_bytes"] = live.peak
         if team.leads:
-            print(json.dumps(result))
+            print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":

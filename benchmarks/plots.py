@@ -23,6 +23,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
     time, memory = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
     for variant, (label, colour, style) in LINES.items():
         rows = [row for row in report["measurements"] if row["variant"] == variant and "seconds" in row]
+        rows.sort(key=lambda row: row["pairs"])
         if rows:
             pairs, look = [row["pairs"] for row in rows], {"color": colour, "linestyle": style, "marker": "."}
             time.loglog(pairs, [row["seconds"] for row in rows], label=label, **look)

@@ -3,14 +3,17 @@
 import argparse
 import importlib.util
 import json
+import os
 import platform
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from measure import READY
 from sizes import NEGATIVES, SIZES, STEPS, estimated_bytes
 from targets import TARGETS, ratios
 
@@ -19,52 +22,72 @@ from cocge_pyg.distributed import choose_device
 from cocge_pyg.nn.execution import device_memory
 
 Row = dict[str, Any]
+Job = tuple[str, str]
 
+TWO_RANKS = "exact_two_ranks"
 HERE = Path(__file__).parent
 LIVE_TENSORS = {"written_out", "gcnconv_csr", "exact", "exact_recompute", "sampled"}
 
 
-def plan(sizes: list[str], quick: bool) -> list[tuple[str, str]]:
-    """``(variant, size)`` in running order: small sizes first, and the two sides of a ratio close together."""
-    jobs = []
-    for size in sizes:
-        steps = list(STEPS)
-        if size == "cgqa":
-            steps = ["evaluation_product", "evaluation", "build", "feasibility", *steps]
-            steps.insert(steps.index("exact"), "product")
-            steps += [] if quick else ["exact_one_thread", "exact_two_ranks"]
-        if quick and size in ("cgqa", "tenfold"):
-            spared = {"written_out_coo", "gcnconv_edge_index", "exact_recompute"}
-            steps = [step for step in steps if step not in spared]
-        jobs += [(variant, size) for variant in steps]
-    return jobs
+def plan(sizes: list[str], quick: bool) -> list[list[Job]]:
+    """Groups of ``(variant, size)``, small sizes first. The two sides of a ratio are in one group."""
+    groups = [[(variant, size) for variant in STEPS] for size in sizes if size not in ("cgqa", "tenfold")]
+    compared = ["written_out", "gcnconv_csr", "gcnconv_torch_sparse", "product", "exact", "sampled"]
+    main = [(variant, "cgqa") for variant in compared if "cgqa" in sizes]
+    if "cgqa" in sizes:
+        others = [["evaluation_product", "evaluation", "build", "feasibility"], ["dense"]]
+        if not quick:
+            others += [["written_out_coo", "gcnconv_edge_index", "exact_recompute"], ["exact_one_thread"], [TWO_RANKS]]
+        groups += [[(variant, "cgqa") for variant in group] for group in others]
+    if "tenfold" in sizes:
+        main.append(("exact", "tenfold"))
+        groups.append([(variant, "tenfold") for variant in STEPS if not variant.startswith("exact")])
+    return [*groups, main]
 
 
-def measure(variant: str, size: str, device: torch.device, args: argparse.Namespace) -> Row:
-    """One row, from a process of its own, so that no variant inherits another's heap or peak."""
-    ranks = 2 if variant == "exact_two_ranks" else 1
+def obstacle(variant: str, size: str, device: torch.device) -> str | None:
     need = estimated_bytes(variant, SIZES[size])
-    row: Row = {"variant": variant, "size": size, "pairs": SIZES[size].pairs, "estimated_bytes": need}
     if need > device_memory(device) / 2:
-        return row | {"skipped": f"needs about {need / 2**30:,.0f} GiB, more than half of the memory"}
+        return f"needs about {need / 2**30:,.0f} GiB, more than half of the memory"
     if variant == "gcnconv_torch_sparse" and importlib.util.find_spec("torch_sparse") is None:
-        return row | {"skipped": "torch-sparse is not installed"}
-    if variant in ("exact_one_thread", "exact_two_ranks") and device.type != "cpu":
-        return row | {"skipped": "it compares CPU cores"}
-    command = [sys.executable]
-    if ranks > 1:
-        command += ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    command += [str(HERE / "measure.py"), variant, size, "--device", str(device)]
-    if args.quick:
-        command += ["--repeats", "1" if size == "tenfold" else "2", "--seconds", "0.3"]
-    elif size == "cgqa" and variant in LIVE_TENSORS:
-        command += ["--live", "--repeats", "5"]
-    process = subprocess.run(command, capture_output=True, text=True, check=False)
-    if process.returncode:
-        last_words = process.stderr.strip().splitlines()[-1:]
-        return row | {"failed": f"exit status {process.returncode}: {''.join(last_words)}"}
-    measured: Row = json.loads(process.stdout.splitlines()[-1])
-    return row | measured
+        return "torch-sparse is not installed"
+    return "it compares CPU cores" if variant in ("exact_one_thread", TWO_RANKS) and device.type != "cpu" else None
+
+
+def measure(group: list[Job], device: torch.device, quick: bool) -> list[Row]:
+    """Each job gets a process, so that none inherits another's heap or peak.
+
+    They take turns, one call at a time, so that a machine whose speed drifts slows all of them alike.
+    """
+    rows: dict[Job, Row] = {job: {"variant": job[0], "size": job[1], "pairs": SIZES[job[1]].pairs} for job in group}
+    rounds = 2 if quick else 3
+    with ExitStack() as stack:
+        processes = {}
+        for variant, size in group:
+            if reason := obstacle(variant, size, device):
+                rows[variant, size]["skipped"] = reason
+                continue
+            command = [str(HERE / "measure.py"), variant, size, "--device", str(device), "--repeats", str(rounds)]
+            if variant == TWO_RANKS:
+                command = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", *command]
+            else:
+                command += ["--take-turns"] + ["--live"] * (size == "cgqa" and variant in LIVE_TENSORS and not quick)
+            process = subprocess.Popen([sys.executable, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            processes[variant, size] = stack.enter_context(process)
+        answers = {job: take_turn(process, wake=False) for job, process in processes.items()}
+        for _ in range(rounds + 2):  # A warm-up comes first, and the report last.
+            answers |= {job: take_turn(process) for job, process in processes.items() if answers[job] == READY}
+        for job, process in processes.items():
+            rows[job] |= {"failed": f"exit status {process.wait()}"} if process.wait() else json.loads(answers[job])
+    return list(rows.values())
+
+
+def take_turn(process: "subprocess.Popen[bytes]", wake: bool = True) -> str:
+    assert process.stdin is not None and process.stdout is not None  # noqa: PT018
+    if wake:
+        with suppress(BrokenPipeError):
+            os.write(process.stdin.fileno(), b"\n")
+    return process.stdout.readline().decode().strip()
 
 
 def describe(row: Row) -> str:
@@ -102,9 +125,10 @@ def main() -> int:
         sys.exit(f"error: {error}")
 
     rows = []
-    for variant, size in plan(args.sizes, args.quick):
-        rows.append(measure(variant, size, device, args))
-        print(describe(rows[-1]), file=sys.stderr if args.json else sys.stdout, flush=True)
+    for group in plan(args.sizes, args.quick):
+        for row in measure(group, device, args.quick):
+            rows.append(row)
+            print(describe(row), file=sys.stderr if args.json else sys.stdout, flush=True)
     figures = ratios(rows)
     report = figures | {"negatives": NEGATIVES, "quick": args.quick, "machine": machine(device), "measurements": rows}
     if args.json:

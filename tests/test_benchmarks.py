@@ -1,6 +1,5 @@
 """The benchmark measures what it says. Nothing here is timed."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg.distributed import ALONE
-from tests.helpers import run_python
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 
@@ -44,12 +42,14 @@ def test_live_tensors_counts_the_peak_and_not_the_sum():
 def test_what_would_not_fit_is_skipped_and_has_no_ratio():
     from scaling import measure, ratios
 
-    row = measure("dense", "tenfold", torch.device("cpu"), args=None)
+    (row,) = measure([("dense", "tenfold")], torch.device("cpu"), quick=True)
     assert "more than half of the memory" in row["skipped"]
     assert set(ratios([row]).values()) == {None}
 
 
-def test_a_variant_is_measured_in_its_own_process():
-    result = json.loads(run_python(FOLDER / "measure.py", "exact", "ut-zappos", "--seconds", "0", "--live").stdout)
-    assert result["repeats"] == 3
-    assert result["peak_bytes"] > result["idle_bytes"] > result["live_tensor_bytes"] > 0
+def test_variants_take_turns_in_processes_of_their_own():
+    from scaling import measure
+
+    for row in measure([("exact", "ut-zappos"), ("written_out", "ut-zappos")], torch.device("cpu"), quick=True):
+        assert row["repeats"] >= 2
+        assert row["peak_bytes"] > row["idle_bytes"]

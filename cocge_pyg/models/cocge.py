@@ -16,6 +16,8 @@ from cocge_pyg.nn.encoders import create_encoder
 from cocge_pyg.rho import Mix, Similarity, feasibility
 from cocge_pyg.space import CompositionSpace
 
+_LARGE_SPACE, _NEGATIVES = 50_000, 4096
+
 
 @register_model("cocge")
 class CoCGE(GraphModel):
@@ -29,7 +31,7 @@ class CoCGE(GraphModel):
         hidden: By default the word vectors' width in the open world, and 4096 in the closed.
         embedding: The output width; with ``finetune`` it is ``feature_dim``.
         alpha: The margin, reached after ``warmup`` epochs.
-        negatives: Unseen pairs sampled in each step; 0 is the exact loss.
+        negatives: Unseen pairs sampled in each step; 0 is the exact loss. By default 4096 above 50,000 pairs.
         dropout_on: The paper draws a mask for all ``nodes``, which only the slow ``gcnconv`` path can do.
         hidden_dropout: By default 0 in the open world, and ``dropout`` in the closed.
         rho_mix, similarity: See :func:`feasibility`. With ``distance``, edges weigh exp(rho), and the score is
@@ -51,7 +53,7 @@ class CoCGE(GraphModel):
         temperature: PositiveFloat = 0.05,
         alpha: NonNegativeFloat = 0.4,
         warmup: Count = 15,
-        negatives: Count = 0,
+        negatives: Count | None = None,
         dropout: Rate = 0.5,
         dropout_on: DropoutOn = "primitives",
         hidden_dropout: Rate | None = None,
@@ -64,6 +66,8 @@ class CoCGE(GraphModel):
         words, is_open = state_features.shape[-1], self.learns_feasibility(space)
         hidden = hidden or (words if is_open else 4096)
         embedding = feature_dim if finetune else embedding
+        if negatives is None:
+            negatives = _NEGATIVES if space.num_pairs > _LARGE_SPACE else 0
         if hidden_dropout is None:
             hidden_dropout = 0.0 if is_open else dropout
         graph = GraphEmbedder(

@@ -12,7 +12,7 @@ models:
   compcos-cw: {temperature: 0.02, epochs: 300}
   cge: {batch_size: 256, unit_pairs: true}
   cge/open: {hidden: 1024}
-  cocge: {batch_size: 256, alpha: 0.1, temperature: 0.02}
+  cocge: {batch_size: 256, alpha: 0.1, temperature: 0.02, negatives: 0}
   cocge/closed: {epochs: 300}
   cocge-cw: {batch_size: 256, temperature: 0.02, epochs: 300}
   cocge-cw/open: {hidden: 1024}

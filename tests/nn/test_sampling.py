@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from cocge_pyg import Config
 from cocge_pyg.nn.sampling import PairSampler
 from tests.helpers import loss_and_gradients, make_batch, make_model, make_space
 
@@ -24,3 +25,10 @@ def test_asking_for_all_pairs_gives_the_exact_loss():
     assert_close(loss_and_gradients(model, batch), exact, rtol=0, atol=0)
     model.margins.negatives = 2
     assert loss_and_gradients(model, batch)[0] != exact[0]
+
+
+def test_only_large_spaces_are_sampled_by_default_and_never_with_the_papers_presets():
+    small, large = make_space(115, 245), make_space(413, 674)
+    assert make_model(small).loss_pairs() == small.grid_size
+    assert make_model(large).loss_pairs() == len(large.seen_ids) + 4096
+    assert make_model(large, **Config.create("cgqa").options | {"hidden": 7}).loss_pairs() == large.grid_size
