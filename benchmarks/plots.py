@@ -33,6 +33,7 @@ def draw(report: dict[str, Any], path: Path) -> None:
         axes.set_xticks(
             [size.pairs for size in SIZES.values()], [f"{n}\n{s.pairs:,}" for n, s in SIZES.items()], size=8
         )
+        axes.set_xticks([], minor=True)
         axes.set_xlabel("pairs")
         axes.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)

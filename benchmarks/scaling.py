@@ -32,12 +32,12 @@ LIVE_TENSORS = {"written_out", "gcnconv_csr", "exact", "exact_recompute", "sampl
 def plan(sizes: list[str], quick: bool) -> list[list[Job]]:
     """Groups of ``(variant, size)``, small sizes first. The two sides of a ratio are in one group."""
     groups = [[(variant, size) for variant in STEPS] for size in sizes if size not in ("cgqa", "tenfold")]
-    compared = ["written_out", "gcnconv_csr", "gcnconv_torch_sparse", "product", "exact", "sampled"]
+    compared = ["written_out", "written_out_coo", "gcnconv_csr", "gcnconv_torch_sparse", "product", "exact", "sampled"]
     main = [(variant, "cgqa") for variant in compared if "cgqa" in sizes]
     if "cgqa" in sizes:
         others = [["evaluation_product", "evaluation", "build", "feasibility"], ["dense"]]
         if not quick:
-            others += [["written_out_coo", "gcnconv_edge_index", "exact_recompute"], ["exact_one_thread"], [TWO_RANKS]]
+            others += [["gcnconv_edge_index", "exact_recompute"], ["exact_one_thread"], [TWO_RANKS]]
         groups += [[(variant, "cgqa") for variant in group] for group in others]
     if "tenfold" in sizes:
         main.append(("exact", "tenfold"))
