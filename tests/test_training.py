@@ -152,9 +152,9 @@ def test_what_cannot_fit_is_refused_with_its_size_and_the_cure(monkeypatch):
     with pytest.raises(CocgeError, match=r"5,000 objects would need about 1.9 GiB.*fewer states"):
         check_memory(CompositionSpace(names, names, torch.tensor([0])), cpu)
     space = make_space(413, 674)
-    check_memory(space, cpu, make_model(space, dropout=0.5).step_bytes(256))
+    check_memory(space, cpu, make_model(space, dropout=0.5, negatives=0).step_bytes(256))
     with pytest.raises(CocgeError, match="dropout_on=primitives"):
-        check_memory(space, cpu, make_model(space, dropout=0.5, dropout_on="nodes").step_bytes(256))
+        check_memory(space, cpu, make_model(space, dropout=0.5, negatives=0, dropout_on="nodes").step_bytes(256))
 
 
 @pytest.mark.parametrize(
