@@ -98,13 +98,11 @@ class Checkpoint:
             raise CocgeError(f"{path} is missing. Give the folder of a run that has finished at least one epoch.")
         tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
         try:
-            backbone = None if record["backbone"] is None else Backbone.from_description(record["backbone"])
+            backbone = record["backbone"] and Backbone.restore(record["backbone"], section(tensors, "backbone."))
             config, space = Config.from_dict(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
                 loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
             loaded.model.load_state_dict(section(tensors, "model."))
-            if backbone is not None:
-                backbone.load_state_dict(section(tensors, "backbone."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.temperature, loaded.word_sources = record["temperature"], tuple(record["word_sources"])
             loaded.factors = record["factors"][0], record["factors"][1]

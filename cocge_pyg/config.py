@@ -47,8 +47,9 @@ class Config:
     impossible: tuple[tuple[str, ...], ...] = ()
 
     backbone: str = "resnet18.a1_in1k"
-    preprocessing: Literal["backbone", "paper"] = "backbone"
+    preprocessing: Literal["backbone", "paper", "whole"] = "backbone"
     image_size: PositiveInt | None = None
+    pooled_layers: tuple[PositiveInt, ...] = ()
     features: str | None = None
     finetune: bool = False
     min_crop_area: Annotated[float, Range(0, 1, strict=True)] = 0.08

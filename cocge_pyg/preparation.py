@@ -7,11 +7,10 @@ from pathlib import Path
 import torch
 
 from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg.backbones import load_backbone
+from cocge_pyg.backbones import Backbone, load_backbone
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import Config
 from cocge_pyg.data.dataset import Dataset
-from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.data.words import given_vectors, locate_sources, word_vectors
 from cocge_pyg.distributed import Team
 from cocge_pyg.errors import CocgeError
@@ -19,6 +18,15 @@ from cocge_pyg.inputs import check_images_exist
 from cocge_pyg.memory import check_memory
 
 logger = logging.getLogger(__name__)
+
+
+def configured_backbone(config: Config) -> Backbone:
+    return load_backbone(
+        config.backbone,
+        preprocessing=config.preprocessing,
+        image_size=config.image_size,
+        pooled_layers=config.pooled_layers,
+    )
 
 
 def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
@@ -43,8 +51,7 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
         else given_vectors(names, dataset.vectors)
     )
     if dataset.train.features is None:
-        preprocessing = Preprocessing() if config.preprocessing == "paper" else None
-        backbone = load_backbone(config.backbone, preprocessing=preprocessing, image_size=config.image_size)
+        backbone = configured_backbone(config)
         width = backbone.width
     else:
         backbone, width = None, dataset.train.features.shape[1]

@@ -40,7 +40,7 @@ def argument_parser(description: str | None, data: str = "the data set's folder"
 def trained(data: Path | Dataset, config: Config, runs: Path) -> Path:
     """The folder of the run with these settings, which is trained or resumed unless it has finished."""
     root = (data if isinstance(data, Path) else data.source).resolve()
-    identity: list[object] = [str(root), config.to_dict()]
+    identity: list[object] = [str(root), config.to_dict(), None if isinstance(data, Path) else len(data.train)]
     if isinstance(data, Dataset) and data.train.features is not None:
         identity.append(fingerprint({"features": data.train.features}))
     key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]

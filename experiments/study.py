@@ -14,6 +14,7 @@ from cocge_pyg import CocgeError, Config, evaluate
 from cocge_pyg.config import parse_assignments
 from cocge_pyg.data.dataset import Dataset, World
 from cocge_pyg.models import model_options
+from cocge_pyg.runs import RunFolder
 
 FIGURES = ("best_seen", "best_unseen", "best_hm", "auc")
 
@@ -122,7 +123,8 @@ class Study:
                     evaluate(run, split=split, world=world, mask_from=mask, data=data, device=device).to_dict()
                     for run, mask in zip(runs, masks, strict=True)
                 ]
-                lines.append(self.line(name, row, results, FIGURES))
+                epochs = [f"{result['epoch']}/{result['epochs']}" for result in map(_result, runs)]
+                lines.append(self.line(name, row, results, FIGURES) | {"kept_of_epochs": " ".join(epochs)})
         self.write(lines)
 
     def line(
@@ -143,6 +145,10 @@ class Study:
         check = " A check of the code: the figures mean nothing." if self.args.quick else ""
         caption = f"{self.title}\n\nSettings changed from the paper's: {changes}.{check}"
         write_table(self.args.out / f"{self.name}.csv", lines, caption=caption)
+
+
+def _result(run: Path) -> Mapping[str, Any]:
+    return RunFolder(run).read_result()
 
 
 @cache

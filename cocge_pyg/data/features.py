@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _KIND, _VERSION = "cocge features", 1
 BATCH_SIZE = 32
+# Larger activations get fresh pages from the system each time, which takes a fifth of the time.
+_CPU_BATCH_SIZE = 8
 _SHARD_SIZE = 32 * BATCH_SIZE
 
 
@@ -43,7 +45,8 @@ def extract_features(
     batches = [[(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE)]
     features = torch.empty(len(paths), backbone.width)
     for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors)):
-        features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = backbone(batch.to(device))
+        parts = batch.to(device).split(_CPU_BATCH_SIZE if device.type == "cpu" else BATCH_SIZE)
+        features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = torch.cat([backbone(part) for part in parts])
         if on_batch:
             on_batch(len(batch))
     return features

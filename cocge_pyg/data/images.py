@@ -97,15 +97,21 @@ def expand_images(images: str | Path | Iterable[str | Path]) -> Iterator[Path]:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a backbone sees an image: the short side goes to ``resize``, then a centre square of ``crop``."""
+    """How a backbone sees an image: the short side goes to ``resize``, then a centre square of ``crop``.
+
+    With ``whole``, the image is stretched to that square instead.
+    """
 
     resize: int = 256
     crop: int = 224
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    whole: bool = False
 
     def centre_view(self, image: Image.Image) -> Image.Image:
+        if self.whole:
+            return self._resized(image, (0, 0, *image.size))
         short = min(image.size)
         width, height = (self.resize * side // short for side in image.size)
         left, top = round((width - self.crop) / 2), round((height - self.crop) / 2)

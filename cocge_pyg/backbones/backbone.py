@@ -1,0 +1,124 @@
+"""An image encoder with its preprocessing, and the choice of a library to load it with."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cocge_pyg._storage import Record, fingerprint
+from cocge_pyg.backbones import _timm, _torchvision, _transformers
+from cocge_pyg.backbones._pretrained import Pretrained
+from cocge_pyg.data.images import Preprocessing
+from cocge_pyg.errors import CocgeError, reason
+
+SMALL_CNN = "small-cnn"
+
+
+class Backbone(nn.Module):
+    """Maps uint8 pixels ``[B, crop, crop, 3]`` to features ``[B, width]``.
+
+    ``architecture`` is enough to rebuild the network without a download, so a checkpoint needs nothing else.
+    """
+
+    def __init__(self, name: str, network: nn.Module, architecture: Record, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.name = name
+        self.network = network
+        self.architecture = architecture
+        self.preprocessing = preprocessing
+        self.eval()
+        try:
+            with torch.no_grad():
+                self.width: int = self(torch.zeros(1, preprocessing.crop, preprocessing.crop, 3)).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            raise CocgeError(
+                f"The backbone {name!r} cannot take images of {preprocessing.crop} pixels ({reason(error)}). "
+                "Set preprocessing=backbone and leave image_size out."
+            ) from error
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.network(self.preprocessing.normalize(pixels))
+        # Inception networks add auxiliary outputs while they train.
+        features: Tensor = output[0] if isinstance(output, tuple) else output
+        return features.flatten(1)
+
+    def fingerprint(self) -> str:
+        """Changes with the weights, the architecture or the preprocessing; not with the name."""
+        return fingerprint(self.network.state_dict(), [self.architecture, asdict(self.preprocessing)])
+
+    def describe(self) -> Record:
+        return {"name": self.name, "architecture": self.architecture, "preprocessing": asdict(self.preprocessing)}
+
+    @classmethod
+    def restore(cls, description: Record, weights: Mapping[str, Tensor]) -> "Backbone":
+        """From :meth:`describe` and ``state_dict()``, with no download."""
+        architecture = description["architecture"]
+        fields: Record = {k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()}
+        state = {key.removeprefix("network."): value for key, value in weights.items()}
+        with torch.random.fork_rng(devices=[]):
+            if architecture["library"] == "transformers":
+                network = _transformers.rebuild(architecture, state)
+            else:
+                builders = {"timm": _timm.untrained, "torchvision": _torchvision.untrained, "cocge": _small_cnn}
+                network = builders[architecture["library"]](architecture)
+                network.load_state_dict(state)
+            return cls(description["name"], network, architecture, Preprocessing(**fields))
+
+
+def load_backbone(
+    name: str,
+    *,
+    preprocessing: Preprocessing | Literal["backbone", "paper", "whole"] = "backbone",
+    image_size: int | None = None,
+    pooled_layers: Sequence[int] = (),
+) -> Backbone:
+    """Load pretrained weights.
+
+    Args:
+        name: A timm name (``resnet18.a1_in1k``), the hub name of a DINOv2, SigLIP, CLIP or ResNet of the transformers
+            library (``facebook/dinov2-small``), a folder with either kind's files,
+            ``torchvision/resnet18.IMAGENET1K_V1``, or ``small-cnn``, which is untrained and needs no network.
+        preprocessing: The weights' own, the paper's, or the weights' own on the ``whole`` image, with no crop.
+        image_size: Scales the resize and the crop so that the crop has this side.
+        pooled_layers: Layers of a transformers model, counted from 1, whose mean patch is added to the features.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        network, architecture, own = _pretrained(name, pooled_layers)
+    named = {"backbone": own, "paper": Preprocessing(), "whole": replace(own, resize=own.crop, whole=True)}
+    chosen = named[preprocessing] if isinstance(preprocessing, str) else preprocessing
+    if image_size is not None:
+        chosen = replace(chosen, resize=round(chosen.resize * image_size / chosen.crop), crop=image_size)
+    return Backbone(name, network, architecture, chosen)
+
+
+def _pretrained(name: str, pooled_layers: Sequence[int]) -> Pretrained:
+    folder = Path(name).expanduser()
+    if name != SMALL_CNN and folder.is_dir():
+        if (folder / "preprocessor_config.json").is_file():
+            return _transformers.load(str(folder), pooled_layers)
+    elif re.fullmatch(r"(?!timm/|torchvision/)\w[\w.-]*/[\w.-]+(?<!\.t7)", name):
+        return _transformers.load(name, pooled_layers)
+    if pooled_layers:
+        raise CocgeError(f"pooled_layers needs a transformers model, unlike {name!r}. Add --set pooled_layers=.")
+    if name == SMALL_CNN:
+        architecture = {"library": "cocge", "name": name}
+        return Pretrained(_small_cnn(architecture), architecture, Preprocessing(32, 32))
+    if folder.is_dir():
+        return _timm.load_folder(folder)
+    if name.startswith("torchvision/"):
+        return _torchvision.load(name.removeprefix("torchvision/"))
+    return _timm.load(name.removeprefix("timm/"))
+
+
+def _small_cnn(_: Record) -> nn.Module:
+    layers: list[nn.Module] = []
+    for inputs, outputs, stride in [(3, 16, 1), (16, 32, 2), (32, 64, 2), (64, 128, 2)]:
+        convolution = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        nn.init.kaiming_normal_(convolution.weight)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1))

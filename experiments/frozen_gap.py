@@ -1,0 +1,63 @@
+"""What the ResNet's weights, the photos' padding and the training length each do to frozen Co-CGE on UT-Zappos."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from runner import all_trained, argument_parser, run_script, summary, write_table
+
+from cocge_pyg import Config, evaluate
+from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.runs import RunFolder
+
+ORIGINAL, RETRAINED = "microsoft/resnet-18", "resnet18.a1_in1k"
+INPUTS = [(RETRAINED, "square"), (ORIGINAL, "square"), (ORIGINAL, "unpadded")]
+SHORT, LONG = 40, 80
+
+
+def quarter(dataset: Dataset) -> Dataset:
+    """Every fourth training image, and no test image: extracting features is most of the cost."""
+    train = replace(dataset.train, images=dataset.train.images[::4], labels=dataset.train.labels[::4])
+    return replace(dataset, train=train, test=Split((), (), dataset.test.pairs))
+
+
+def figures(runs: list[Path], data: Dataset, split: str) -> dict[str, object]:
+    row: dict[str, object] = {}
+    for world in "open", "closed":
+        row |= summary(f"{split}_{world}", [evaluate(r, split=split, world=world, data=data).metrics.auc for r in runs])
+    return row
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, data="the square edition's folder")
+    parser.add_argument("--unpadded", type=Path, required=True, help="the folder that unpad_zappos.py wrote")
+    parser.add_argument("--parts", nargs="+", choices=["inputs", "length"], default=["inputs", "length"])
+    parser.add_argument("--photos", choices=["square", "unpadded"], default="unpadded", help="for the long runs")
+    args = parser.parse_args()
+    photos = {"square": read_benchmark(args.data), "unpadded": read_benchmark(args.unpadded)}
+
+    def runs(data: Dataset, backbone: str, epochs: int) -> list[Path]:
+        configs = [Config.create("ut-zappos", backbone=backbone, epochs=epochs, seed=seed) for seed in args.seeds]
+        return all_trained(data, configs, args.runs, args.jobs)
+
+    if "inputs" in args.parts:
+        table = []
+        for backbone, edition in INPUTS:
+            data = quarter(photos[edition])
+            table.append({"weights": backbone, "photos": edition} | figures(runs(data, backbone, SHORT), data, "val"))
+        caption = f"Validation AUC after {SHORT} epochs on a quarter of the training images."
+        write_table(args.out / "frozen_inputs.csv", table, caption=caption)
+    if "length" in args.parts:
+        data = photos[args.photos]
+        long = runs(data, ORIGINAL, LONG)
+        logs = [[row["auc"] for row in RunFolder(run).read_log()] for run in long]
+        row: dict[str, object] = {"kept_epochs": " ".join(str(log.index(max(log)) + 1) for log in logs)}
+        for epochs in LONG // 8, LONG // 4, LONG // 2:
+            row |= summary(f"val_open_by_{epochs}", [max(log[:epochs]) for log in logs])
+        row |= figures(long, data, "val") | figures(long, data, "test")
+        caption = f"AUC within {LONG} epochs on all training images, with `{ORIGINAL}` and the {args.photos} photos."
+        write_table(args.out / "frozen_length.csv", [row], caption=caption)
+
+
+if __name__ == "__main__":
+    run_script(main)
