@@ -54,6 +54,23 @@ def unpack(content: bytes, *, source: Path, kind: str, version: int) -> tuple[di
     return tensors, record
 
 
+def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    state = optimizer.state_dict()["state"]
+    return {f"optimizer.{index}.{name}": value for index, moments in state.items() for name, value in moments.items()}
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key, value in section(tensors, "optimizer.").items():
+        index, name = key.split(".")
+        moments.setdefault(int(index), {})[name] = value.clone()
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+
+
 def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
     text = json.dumps({"format": kind, "version": version, **record}, indent=2, ensure_ascii=False, allow_nan=False)
     write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))
@@ -62,13 +79,15 @@ def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
 def read_json(path: Path, *, kind: str, version: int) -> Record:
     try:
         record: Record = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise CocgeError(f"{path}: damaged ({reason(error)}). Restore it from a copy.") from error
     check_format(record, source=path, kind=kind, version=version)
     return record
 
 
 def check_format(record: object, *, source: Path, kind: str, version: int) -> None:
+    if isinstance(record, dict) and (other := str(record.get("format"))) != kind and other.startswith("cocge "):
+        raise CocgeError(f"{source} is a {other:.40} file, not a {kind} file. Check the command and the path.")
     if not isinstance(record, dict) or record.get("format") != kind or not isinstance(record.get("version"), int):
         raise CocgeError(f"{source}: not a {kind} file. Restore it from a copy.")
     if record["version"] > version:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._storage import Record, pack, unpack, write_atomically
+from cocge_pyg._storage import Record, pack, section, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config import Config
 from cocge_pyg.data.dataset import FACTORS
@@ -114,7 +114,3 @@ class Checkpoint:
             ) from error
         loaded.model.eval()
         return loaded
-
-
-def section(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg.checkpoint import Checkpoint, section
+from cocge_pyg._storage import load_optimizer, optimizer_tensors, section
+from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.distributed import Team
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inputs import Inputs
@@ -79,18 +80,12 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """All that changes while training."""
-        tensors: dict[str, Tensor] = dict(self.learners.state_dict(prefix="weights."))
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer.{index}.{name}": value for name, value in moments.items()}
+        tensors = self.learners.state_dict(prefix="weights.") | optimizer_tensors(self.optimizer)
         return tensors | {f"scaler.{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
         self.learners.load_state_dict(section(tensors, "weights."))
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, value in section(tensors, "optimizer.").items():
-            index, name = key.split(".")
-            moments.setdefault(int(index), {})[name] = value.clone()
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        load_optimizer(self.optimizer, tensors)
         if scaler := section(tensors, "scaler."):
             self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
         self.learners.eval()

@@ -50,11 +50,6 @@ class ImageEncoder(nn.Module):
             parts.append(F.layer_norm(positions, positions.shape[-1:]).mean(dim=1))
         return torch.cat(parts, dim=1)
 
-    def forward_features(self, pixels: Tensor) -> Tensor:
-        """The last layer's map, under timm's name for it."""
-        last: Tensor = self.model(pixel_values=pixels, **self._arguments).last_hidden_state
-        return last
-
 
 def _positions(hidden: Tensor) -> Tensor:
     return hidden.flatten(2).transpose(1, 2) if hidden.dim() == 4 else hidden

@@ -1,5 +1,7 @@
 """Decode photos as a viewer shows them, and turn them into batches."""
 
+import base64
+import io
 import math
 import os
 import random
@@ -45,6 +47,19 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def thumbnail(path: Path, side: int = 160) -> str:
+    """For a page that holds its own pictures."""
+    image = load_image(path)
+    image.thumbnail((side, side))
+    return data_url(image, "jpeg")
+
+
+def data_url(image: Image.Image, form: str) -> str:
+    content = io.BytesIO()
+    image.save(content, form)
+    return f"data:image/{form};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
 def image_problems(paths: Sequence[Path]) -> dict[Path, str]:

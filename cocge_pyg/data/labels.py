@@ -1,15 +1,14 @@
 """People's own labels: one entry an image, checked as a whole so that every problem shows at once."""
 
 import logging
-import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
+from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.splitting import assign_splits
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.errors import CocgeError
@@ -53,7 +52,7 @@ class Labels:
 
         Entries ``from_program`` have no files, and their labels are taken as they are.
         """
-        problems, entries = list(self.problems), []
+        problems, entries, files = list(self.problems), [], FileFinder(self.image_folder)
         has_splits = any(entry.split for entry in self.entries)
         for entry in self.entries:
             split = split_name(entry.split)
@@ -62,7 +61,7 @@ class Labels:
                 problems.append(f"{entry.where}: no {' and no '.join(empty)}. Fill that in, or remove the row.")
             elif has_splits and split not in SPLITS:
                 problems.append(f"{entry.where}: the split is {entry.split!r}. Write train, val or test.")
-            elif (image := entry.image if from_program else _find(self.image_folder, entry.image)) is None:
+            elif (image := entry.image if from_program else files.find(entry.image)) is None:
                 problems.append(
                     f"{entry.where}: there is no file {self.image_folder / entry.image}. "
                     "Correct the path, or remove the row."
@@ -70,7 +69,6 @@ class Labels:
             else:
                 group = clean_name(entry.group).casefold()
                 entries.append(replace(entry, image=image, split=split, group="" if group in _NO_GROUP else group))
-        _listing.cache_clear()
         entries = entries if from_program else _without_repeats(_respelled(entries), self.image_folder, problems)
         problems += _straddling_groups(entries) + self._unshown_primitives(entries)
         if not entries and not problems:
@@ -129,16 +127,11 @@ def _respelled(entries: Sequence[Entry]) -> list[Entry]:
 def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[str]) -> list[Entry]:
     first: dict[str, Entry] = {}
     for entry in entries:
-        earlier = first.setdefault(_plain_path(folder / entry.image), entry)
+        earlier = first.setdefault(plain_path(folder / entry.image), entry)
         if replace(entry, where=earlier.where, image=earlier.image) != earlier:
             kind = "label" if entry.pair != earlier.pair else "split" if entry.split != earlier.split else "group"
             problems.append(f"{entry.where}: {entry.image} has another {kind} at {earlier.where}. Keep one row.")
     return list(first.values())
-
-
-def _plain_path(path: Path) -> str:
-    """One spelling for the ways to write a path. A link to a file stays a file of its own."""
-    return str(path.parent.resolve() / path.name)
 
 
 def _straddling_groups(entries: Iterable[Entry]) -> list[str]:
@@ -151,29 +144,3 @@ def _straddling_groups(entries: Iterable[Entry]) -> list[str]:
         for group, (first, *others) in ((group, list(found.values())) for group, found in by_group.items() if group)
         for other in others
     ]
-
-
-def _find(folder: Path, written: str) -> str | None:
-    """The file's name as the disk has it, for a path from a system with backslashes, or blind to case or accents."""
-    for name in written, written.replace("\\", "/"):
-        if os.path.isfile(folder / name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-            return Path(name).as_posix()
-    found = Path()
-    for part in Path(written.replace("\\", "/")).parts:
-        matches = [part] if part in ("..", "/") else _listing(folder / found).get(_folded(part), [])
-        if len(matches) != 1:
-            return None
-        found /= matches[0]
-    return found.as_posix() if (folder / found).is_file() else None
-
-
-@lru_cache(maxsize=256)
-def _listing(folder: Path) -> dict[str, list[str]]:
-    names = defaultdict(list)
-    for path in folder.iterdir() if folder.is_dir() else ():
-        names[_folded(path.name)].append(path.name)
-    return names
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", clean_name(name).casefold())

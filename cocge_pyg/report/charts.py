@@ -1,17 +1,15 @@
-"""Pictures for the page: line charts as SVG geometry, the heat map and thumbnails as data URLs."""
+"""Pictures for the page: line charts as SVG geometry, and the heat map as a data URL."""
 
 import base64
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from cocge_pyg.data.images import load_image
+from cocge_pyg.data.images import data_url
 
 Point = tuple[float, float]
 
@@ -73,16 +71,4 @@ def heat_map(rho: Tensor, seen: Tensor) -> HeatMap:
     levels = np.where(is_seen, 255, (254 * (values - low) / (high - low or 1)).round()).astype(np.uint8)
     image = Image.fromarray(levels)
     image.putpalette([*np.linspace(_LOW, _HIGH, 255).round().astype(int).flatten().tolist(), *_SEEN])
-    return HeatMap(_data_url(image, "png"), base64.b64encode(levels.tobytes()).decode(), low, high)
-
-
-def thumbnail(path: Path) -> str:
-    image = load_image(path)
-    image.thumbnail((160, 160))
-    return _data_url(image, "jpeg")
-
-
-def _data_url(image: Image.Image, form: str) -> str:
-    content = io.BytesIO()
-    image.save(content, form)
-    return f"data:image/{form};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return HeatMap(data_url(image, "png"), base64.b64encode(levels.tobytes()).decode(), low, high)

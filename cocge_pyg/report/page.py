@@ -11,13 +11,14 @@ import torch
 
 from cocge_pyg._storage import Record, write_atomically
 from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.data.images import thumbnail
 from cocge_pyg.data.sources import DataSource
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation import RunOnData
 from cocge_pyg.metrics import Metrics
 from cocge_pyg.predictor import Choice, Predictor
-from cocge_pyg.report.charts import Chart, heat_map, line_chart, thumbnail
+from cocge_pyg.report.charts import Chart, heat_map, line_chart
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import Pair
 
