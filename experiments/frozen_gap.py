@@ -12,7 +12,7 @@ from cocge_pyg.runs import RunFolder
 
 ORIGINAL, RETRAINED = "microsoft/resnet-18", "resnet18.a1_in1k"
 INPUTS = [(RETRAINED, "square"), (ORIGINAL, "square"), (ORIGINAL, "unpadded")]
-SHORT, LONG = 40, 80
+SHORT, LONG = 40, 60
 
 
 def quarter(dataset: Dataset) -> Dataset:
@@ -32,7 +32,6 @@ def main() -> None:
     parser = argument_parser(__doc__, data="the square edition's folder")
     parser.add_argument("--unpadded", type=Path, required=True, help="the folder that unpad_zappos.py wrote")
     parser.add_argument("--parts", nargs="+", choices=["inputs", "length"], default=["inputs", "length"])
-    parser.add_argument("--photos", choices=["square", "unpadded"], default="unpadded", help="for the long runs")
     args = parser.parse_args()
     photos = {"square": read_benchmark(args.data), "unpadded": read_benchmark(args.unpadded)}
 
@@ -48,14 +47,14 @@ def main() -> None:
         caption = f"Validation AUC after {SHORT} epochs on a quarter of the training images."
         write_table(args.out / "frozen_inputs.csv", table, caption=caption)
     if "length" in args.parts:
-        data = photos[args.photos]
+        data = photos["square"]
         long = runs(data, ORIGINAL, LONG)
         logs = [[row["auc"] for row in RunFolder(run).read_log()] for run in long]
         row: dict[str, object] = {"kept_epochs": " ".join(str(log.index(max(log)) + 1) for log in logs)}
-        for epochs in LONG // 8, LONG // 4, LONG // 2:
+        for epochs in 10, 20, 40:
             row |= summary(f"val_open_by_{epochs}", [max(log[:epochs]) for log in logs])
         row |= figures(long, data, "val") | figures(long, data, "test")
-        caption = f"AUC within {LONG} epochs on all training images, with `{ORIGINAL}` and the {args.photos} photos."
+        caption = f"AUC within {LONG} epochs on all training images, with `{ORIGINAL}` and the square photos."
         write_table(args.out / "frozen_length.csv", [row], caption=caption)
 
 

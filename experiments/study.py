@@ -35,6 +35,8 @@ METHODS: dict[str, dict[str, Any]] = {
     "VisualProduct": {"model": "visual-product", "finetune": True},
     "WordEmbedding": {"model": "word-embedding", "finetune": True},
 }
+# The world decides only which epoch these keep.
+_SAME_IN_BOTH_WORLDS = {"aop", "le-plus", "tmn", "symnet", "compcos-cw"}
 _QUICK_OPTIONS = {"hidden": 16, "embedding": 16, "modules": 2, "width": 2}
 
 
@@ -56,6 +58,7 @@ class Study:
         parser.add_argument("--datasets", nargs="+", choices=BENCHMARKS + DEMOS, default=datasets)
         parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="leave the other rows empty")
         parser.add_argument("--frozen", action="store_true", help="freeze the backbone in fine-tuned rows")
+        parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
         parser.add_argument("--feature-file", metavar="NAME", help="in each data set's folder, in place of its images")
         parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
         parser.add_argument("--quick", action="store_true", help="check the code: one seed, two epochs, narrow models")
@@ -76,6 +79,8 @@ class Study:
     def config(self, dataset: str, row: Row, world: World) -> Config:
         settings = {"world": world, "finetune": False, **METHODS[row.method], **row.settings}
         options = model_options(settings["model"])
+        if self.args.share_runs and settings["model"] in _SAME_IN_BOTH_WORLDS:
+            settings["world"] = "open"
         settings["finetune"] &= not self.args.frozen
         if self.args.quick:
             settings |= {"epochs": 2} | {name: value for name, value in _QUICK_OPTIONS.items() if name in options}
@@ -143,7 +148,8 @@ class Study:
     def write(self, lines: Sequence[Mapping[str, object]]) -> None:
         changes = ", ".join(f"`{name}={value}`" for name, value in self.settings.items()) or "none"
         check = " A check of the code: the figures mean nothing." if self.args.quick else ""
-        caption = f"{self.title}\n\nSettings changed from the paper's: {changes}.{check}"
+        shared = " Methods without a graph keep their best open-world epoch." if self.args.share_runs else ""
+        caption = f"{self.title}\n\nSettings changed from the paper's: {changes}.{shared}{check}"
         write_table(self.args.out / f"{self.name}.csv", lines, caption=caption)
 
 

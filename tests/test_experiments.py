@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg.runs import RunFolder
 
 FOLDER = Path(__file__).parents[1] / "experiments"
 ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}
@@ -80,3 +81,14 @@ def test_retrieval_counts_pairs_whose_first_image_is_theirs(finished, shapes, mo
     assert figures["retrieval_seen"] == pytest.approx(100 * hits[model.seen_mask].mean())
     assert figures["retrieval_unseen"] == pytest.approx(100 * hits[~model.seen_mask].mean())
     assert torch.equal(gallery.predictions(), (scores + gallery.checkpoint.bias * ~model.seen_mask).argmax(dim=1))
+
+
+def test_shared_runs_train_the_same_in_both_worlds(script, runs):
+    script("table2", "--datasets", "demo")
+    script("table4", "--datasets", "demo")
+    from study import _SAME_IN_BOTH_WORLDS
+
+    for model in _SAME_IN_BOTH_WORLDS:
+        folders = [next(runs.glob(f"demo-{model}-{world}-*")) for world in ("open", "closed")]
+        first, second = ([row["loss"] for row in RunFolder(folder).read_log()] for folder in folders)
+        assert first == second
