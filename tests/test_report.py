@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 
@@ -24,26 +23,6 @@ def test_it_goes_elsewhere_if_asked_but_never_over_another_kind_of_file(finished
     assert cocge("report", finished.folder, "--split", "val", "--out", tmp_path / "a" / "b.html")[0] == 0
     assert "on the val split" in (tmp_path / "a" / "b.html").read_text(encoding="utf-8")
     assert "End it with .html" in cocge("report", finished.folder, "--out", finished.folder / "log.csv")[2]
-
-
-@pytest.fixture
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    flags = [
-        "headless",
-        "disable-gpu",
-        "disable-background-networking",
-        "disable-component-update",
-        "window-size=1300,2000",
-    ]
-    for flag in flags + ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 def test_in_a_browser_labels_stay_text_and_the_controls_work(browser, page, own_run):

@@ -1,0 +1,20 @@
+"""Captions that tell similar images apart (Luo, Price, Cohen and Shakhnarovich, CVPR 2018)."""
+
+from cocge_pyg.captioning.cider import CiderD
+from cocge_pyg.captioning.config import CaptionConfig
+from cocge_pyg.captioning.describer import Describer, Description
+from cocge_pyg.captioning.evaluation import CaptionEvaluation, evaluate_captions
+from cocge_pyg.captioning.survey import score_survey, write_survey
+from cocge_pyg.captioning.training import train_captioner
+
+__all__ = [
+    "CaptionConfig",
+    "CaptionEvaluation",
+    "CiderD",
+    "Describer",
+    "Description",
+    "evaluate_captions",
+    "score_survey",
+    "train_captioner",
+    "write_survey",
+]

@@ -1,0 +1,94 @@
+"""A trained captioner with all that is needed to use it, in one file."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from cocge_pyg._seeding import derive_seed, seeded
+from cocge_pyg._storage import pack, section, unpack, write_atomically
+from cocge_pyg.backbones import Backbone
+from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner
+from cocge_pyg.captioning.config import CaptionConfig
+from cocge_pyg.captioning.decoding import beam_search
+from cocge_pyg.captioning.judge import Judge
+from cocge_pyg.captioning.regions import RegionBackbone
+from cocge_pyg.captioning.tokens import Vocabulary
+from cocge_pyg.checkpoint import MODEL_FILE
+from cocge_pyg.errors import CocgeError, reason
+
+_KIND, _VERSION = "cocge captioner", 1
+IMAGES_AT_ONCE = 128
+
+
+class CaptionCheckpoint(nn.Module):
+    """All the networks of a run.
+
+    Attributes:
+        judge: Gives the reward. ``second_judge`` is trained apart, and only evaluates.
+        mle: The captioner before fine-tuning, whose captions decide which pairs of images are hard.
+    """
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, config: CaptionConfig, vocabulary: Vocabulary, backbone: RegionBackbone) -> None:
+        super().__init__()
+        self.config, self.vocabulary, self.backbone = config, vocabulary, backbone
+        sizes, cpu = (backbone.shape[1], len(vocabulary)), torch.device("cpu")
+        self.register_buffer("mean", torch.zeros(backbone.shape))
+        self.register_buffer("deviation", torch.ones(backbone.shape))
+        with seeded(derive_seed(config.seed, "judges"), cpu):
+            self.judge, self.second_judge = (
+                Judge(*sizes, width=config.judge_width, word_width=config.judge_word_width) for _ in range(2)
+            )
+        kind = {"fc": FCCaptioner, "attention": AttentionCaptioner}[config.captioner]
+        with seeded(derive_seed(config.seed, "captioner"), cpu):
+            self.mle, self.captioner = (kind(*sizes, width=config.width, dropout=config.dropout) for _ in range(2))
+        self.eval()
+
+    def measure(self, features: Tensor) -> None:
+        """Take the statistics of ``features [N, 1 + R, F]``. Regions share theirs, so that they keep their places."""
+        for rows in slice(0, 1), slice(1, None):
+            deviation, self.mean[rows] = torch.std_mean(features[:, rows], dim=(0, 1))
+            # A channel that hardly moves in training must not explode on a new image.
+            self.deviation[rows] = deviation.clamp(min=max(1e-6, 0.1 * float(deviation.mean())))
+
+    def standardised(self, features: Tensor) -> Tensor:
+        """The backbone's rows as the networks' input ``[B, 1 + R, F]``, on their device."""
+        return (features.to(self.mean).view(-1, *self.mean.shape) - self.mean) / self.deviation
+
+    def captions(self, features: Tensor, *, beam: int | None = None, before_tuning: bool = False) -> Tensor:
+        """The best readable caption ``[N, max_words]`` for each of the backbone's rows."""
+        model, width = self.mle if before_tuning else self.captioner, beam or self.config.beam
+        return torch.cat(
+            [
+                beam_search(model, self.standardised(part), self.config.max_words, width, readable=True)[0][:, 0]
+                for part in features.split(IMAGES_AT_ONCE)
+            ]
+        )
+
+    def save(self, path: Path) -> None:
+        record = {"config": self.config.to_dict(), "words": self.vocabulary.words, "backbone": self.backbone.describe()}
+        write_atomically(path, pack(self.state_dict(), record, kind=_KIND, version=_VERSION))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "CaptionCheckpoint":
+        """From a run folder or its ``model.safetensors``: on the CPU, with no download."""
+        path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+        if not path.is_file():
+            raise CocgeError(f"{path} is missing. Give the folder of a finished run, or finish it with --resume.")
+        tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
+        try:
+            config = CaptionConfig().updated(**record["config"])
+            backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
+            loaded = cls(config, Vocabulary(record["words"]), RegionBackbone(backbone, config.grid))
+            own = {name: value for name, value in tensors.items() if not name.startswith("backbone.")}
+            loaded.load_state_dict(own | backbone.state_dict(prefix="backbone."))
+        except CocgeError as error:
+            raise CocgeError(f"{path}: {error}") from error
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise CocgeError(
+                f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy."
+            ) from error
+        return loaded

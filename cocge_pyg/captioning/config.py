@@ -1,0 +1,58 @@
+"""The settings of a captioning run."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Annotated, Any, Literal, get_type_hints
+
+from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Range, Rate, coerce
+from cocge_pyg.errors import CocgeError, unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionConfig:
+    """``docs/captioning.md`` explains each. An epoch shows every training image once, with one of its captions."""
+
+    captioner: Literal["attention", "fc"] = "attention"
+    objective: Literal["cider+disc", "cider", "mle+disc", "mle"] = "cider+disc"
+    disc_weight: NonNegativeFloat = 1.0
+
+    columns: tuple[str, ...] = ()
+    backbone: str = "facebook/dinov2-small"
+    image_size: PositiveInt | None = None
+    grid: PositiveInt = 4
+    max_words: PositiveInt = 16
+    min_count: PositiveInt = 6
+
+    width: PositiveInt = 512
+    dropout: Rate = 0.5
+    judge_width: PositiveInt = 1024
+    judge_word_width: PositiveInt = 300
+    margin: PositiveFloat = 0.2
+
+    judge_epochs: PositiveInt = 30
+    judge_warmup: Count = 5
+    mle_epochs: PositiveInt = 200
+    tune_epochs: PositiveInt = 100
+    batch_size: Annotated[int, Range(2)] = 128
+    lr: PositiveFloat = 5e-4
+    tune_lr: PositiveFloat | None = None
+    decay_every: PositiveInt = 15
+    own_words_every: PositiveInt = 5
+    seed: Count = 0
+
+    beam: PositiveInt = 2
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, annotation in get_type_hints(CaptionConfig, include_extras=True).items():
+            object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
+        if len(self.columns) == 1:
+            object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
+
+    def updated(self, **settings: Any) -> "CaptionConfig":
+        known = {item.name for item in fields(self)}
+        for name in settings.keys() - known:
+            raise CocgeError(unknown("setting", name, known))
+        return replace(self, **settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)

@@ -1,0 +1,120 @@
+"""A whole captioning run."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from cocge_pyg._storage import Record, fingerprint, write_atomically
+from cocge_pyg._tables import csv_text
+from cocge_pyg.backbones import load_backbone
+from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
+from cocge_pyg.captioning.config import CaptionConfig
+from cocge_pyg.captioning.data import CaptionData, read_captions
+from cocge_pyg.captioning.regions import RegionBackbone
+from cocge_pyg.captioning.runs import CaptionFolder
+from cocge_pyg.captioning.schedule import Examples, Schedule
+from cocge_pyg.captioning.stages import Stage, differences, train_stage
+from cocge_pyg.captioning.tokens import Vocabulary
+from cocge_pyg.data.features import file_digest
+from cocge_pyg.distributed import choose_device
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.runs import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+def train_captioner(
+    data: str | Path,
+    out: str | Path,
+    config: CaptionConfig | None = None,
+    *,
+    images: str | Path | None = None,
+    start_from: str | Path | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> list[Record]:
+    """Train the judges and the captioner into the folder ``out``. Returns the rows of its ``log.csv``.
+
+    Args:
+        data: Karpathy's JSON, COCO's annotations, or a table with the columns ``image`` and ``caption``.
+        config: By default the resumed run's, or else that of ``start_from``.
+        images: Their folder; by default the file's own, or ``images`` in it.
+        start_from: Another run on the same data. Its stages are taken over where their settings agree.
+    """
+    folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
+    config = config or starting_config(out, donated_config(start_from), resume)
+    captions = read_captions(data, images, config.columns)
+    with RunFolder(out).locked():
+        folder.check_start(resume=resume, overwrite=overwrite)
+        schedule = _prepare(captions, config, progress)
+        stages = list(schedule.stages())
+        if not overwrite:
+            _check_resumable(stages, folder)
+        # Read first: the donor may be the very folder that is overwritten.
+        gifts = {} if donor is None else _agreeing(stages, donor)
+        for path in folder.trained_files if overwrite else ():
+            path.unlink()
+        folder.describe(config, captions)
+        networks, history = schedule.networks, []
+        for stage in stages:
+            if stage.name in gifts and not folder.stage(stage.name).exists():
+                write_atomically(folder.stage(stage.name), gifts[stage.name])
+            history += train_stage(stage, folder.stage(stage.name), len(captions.split("train")), progress)
+            if stage.network is networks.mle:
+                networks.captioner.load_state_dict(networks.mle.state_dict())
+            write_atomically(folder.log, csv_text([history[0].keys(), *(row.values() for row in history)]).encode())
+        networks.save(folder.model)
+        return history
+
+
+def donated_config(start_from: str | Path | None) -> CaptionConfig:
+    return CaptionConfig() if start_from is None else CaptionFolder(start_from).config()
+
+
+def starting_config(out: str | Path, default: CaptionConfig, resume: bool) -> CaptionConfig:
+    return CaptionFolder(out).config() if resume and CaptionFolder(out).description.exists() else default
+
+
+def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedule:
+    device, parts = choose_device(config.device), (data.split("train"), data.split("val"))
+    vocabulary = Vocabulary.counted(parts[0].all_captions, config.min_count)
+    if not vocabulary.words:
+        raise CocgeError(f"No word is in the training captions {config.min_count} times. Lower min_count.")
+    sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
+    logger.info("Images: %s. Words: %s.", sizes, f"{len(vocabulary.words):,}")
+    whole = load_backbone(config.backbone, preprocessing="whole", image_size=config.image_size)
+    networks = CaptionCheckpoint(config, vocabulary, RegionBackbone(whole, config.grid)).to(device)
+    paths = data.paths("train") + data.paths("val")
+    features = networks.backbone.cached_features(paths, progress).split([len(part) for part in parts])
+    networks.measure(features[0])
+    inputs = [networks.backbone.fingerprint(), [*map(file_digest, paths)], [part.captions for part in parts]]
+    train, val = (Examples(part, rows, networks) for part, rows in zip(parts, features, strict=True))
+    return Schedule(networks, train, val, fingerprint({}, inputs))
+
+
+def _check_resumable(stages: Sequence[Stage], folder: CaptionFolder) -> None:
+    stored = [stage for stage in stages if folder.stage(stage.name).exists()]
+    if folder.model.exists() and not stored:
+        raise CocgeError(f"{folder.path} has lost its stages' files, so it cannot go on. Choose another --out.")
+    if folder.stage("tune").exists() and stages[-1].name != "tune":
+        raise CocgeError(f"{folder.path} has been fine-tuned. For objective=mle, choose another --out, with --from.")
+    for stage in stored:
+        if changed := differences(stage, folder.stage(stage.name)):
+            raise CocgeError(
+                f"{folder.path}: the stage {stage.name} was trained with {'; '.join(changed)}. "
+                f"Resume with the same, or choose another --out and add --from {folder.path}."
+            )
+
+
+def _agreeing(stages: Sequence[Stage], donor: CaptionFolder) -> dict[str, bytes]:
+    donor.config()  # Refuses a folder that holds no run.
+    gifts = {}
+    for stage in stages:
+        if (path := donor.stage(stage.name)).exists():
+            if changed := differences(stage, path):
+                logger.info("%s is not taken from %s, which has %s.", stage.name, donor.path, "; ".join(changed))
+            else:
+                logger.info("%s is taken from %s.", stage.name, donor.path)
+                gifts[stage.name] = path.read_bytes()
+    return gifts

@@ -1,0 +1,93 @@
+import csv
+import json
+import shutil
+
+import pytest
+import torch
+
+from cocge_pyg import CocgeError
+from cocge_pyg.captioning import Describer, evaluate_captions, metrics
+from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
+from cocge_pyg.captioning.data import CaptionSplit
+from cocge_pyg.captioning.decoding import beam_search
+from cocge_pyg.data.features import extract_features
+
+SPLIT = CaptionSplit(("a", "b"), ((("a", "dog", "runs", "on", "grass"),), (("two", "cats", "sleep", "in", "bed"),)))
+
+
+def test_the_demo_learns_to_name_what_tells_images_apart(cocge, tmp_path):
+    assert cocge("caption", "demo", "--out", tmp_path / "disc")[0] == 0
+    table = tmp_path / "disc" / "dots" / "captions.csv"
+    flags = "--from", tmp_path / "disc", "--objective", "mle"
+    assert cocge("caption", "train", table, "--out", tmp_path / "mle", *flags)[0] == 0
+    disc, mle = (json.loads(cocge("caption", "evaluate", tmp_path / name, "--json")[1]) for name in ("disc", "mle"))
+    assert disc["second_accuracy"] > mle["second_accuracy"] + 5
+    assert disc["distinct"] > mle["distinct"]
+
+
+def test_the_model_file_alone_captions_photos_as_evaluation_does(cocge, caption_run, tmp_path):
+    pairs, model = evaluate_captions(caption_run).pairs, shutil.copy(caption_run / "model.safetensors", tmp_path)
+    (tmp_path / "bad.png").write_text("no image")
+    images = [tmp_path / "bad.png", *(pair.image for pair in pairs)]
+    rows = list(csv.DictReader(cocge("caption", "describe", model, *images, "--csv")[1].splitlines()))
+    assert [row["caption"] for row in rows] == ["", *(pair.caption for pair in pairs)]
+    assert "corrupt" in json.loads(cocge("caption", "describe", model, *images, "--json")[1])[0]["error"]
+    assert cocge("caption", "describe", model, images[0])[0] == 1
+
+
+def test_against_chooses_the_candidate_with_the_widest_gap(caption_run, dots):
+    networks, paths = CaptionCheckpoint.load(caption_run), [dots.parent / "images" / f"{n}.png" for n in (0, 1)]
+    inputs = networks.standardised(extract_features(networks.backbone, paths))
+    candidates = beam_search(networks.captioner, inputs[:1], 12, 20, keep=20, readable=True)[0][0]
+    with torch.no_grad():
+        own, other = networks.judge(inputs, candidates)
+    expected = networks.vocabulary.decode(candidates)[(own - other).argmax()]
+    assert Describer.load(caption_run).describe(paths[0], against=paths[1])[0].caption == " ".join(expected)
+
+
+def test_accuracy_counts_the_pairs_that_the_judge_gets_right(caption_run):
+    result, networks = evaluate_captions(caption_run, split="train"), CaptionCheckpoint.load(caption_run)
+    wins = []
+    for pair in result.pairs:
+        inputs = networks.standardised(extract_features(networks.backbone, [pair.image, pair.distractor]))
+        own, other = networks.second_judge(inputs, networks.vocabulary.encode([tuple(pair.caption.split())]))
+        wins.append((bool(own > other), pair.hard))
+    assert result.figures["second_accuracy"] == pytest.approx(100 * sum(win for win, _ in wins) / 48)
+    assert result.figures["second_accuracy_hard"] == pytest.approx(100 * sum(map(all, wins)) / 10)
+
+
+def test_copies_of_the_references_score_the_most():
+    figures = metrics.caption_metrics(SPLIT.all_captions, SPLIT)
+    assert figures == pytest.approx({"bleu4": 1, "rouge_l": 1, "cider": 10, "distinct": 2, "length": 5})
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+def test_meteor_runs_through_java():
+    assert metrics.caption_metrics(SPLIT.all_captions, SPLIT, meteor=True)["meteor"] == pytest.approx(1)
+
+
+def test_missing_tools_are_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(shutil, "which", lambda _: "java")
+    monkeypatch.setattr(metrics._tool("spice"), "__file__", str(tmp_path / "spice.py"))
+    with pytest.raises(CocgeError, match="get_stanford_models"):
+        metrics.check_tools(spice=True)
+    monkeypatch.setattr(shutil, "which", lambda _: None)
+    with pytest.raises(CocgeError, match="need Java"):
+        metrics.check_tools(meteor=True)
+    monkeypatch.setattr(metrics, "find_spec", lambda _: None)
+    with pytest.raises(CocgeError, match=r"cocge_pyg\[captioning\]"):
+        metrics.check_tools()
+
+
+def test_a_spice_subclass_averages_the_images_that_have_it(monkeypatch):
+    kinds = "Color", "Attribute", "Cardinality", "Object", "Relation", "Size"
+    images = [{kind: {"f": float("nan")} for kind in kinds} | {"Color": {"f": f}} for f in (0.2, float("nan"), 0.4)]
+    tool = type("Spice", (), {"compute_score": lambda *_: (0.1, images)})
+    monkeypatch.setattr(metrics._tool("spice"), "Spice", tool)
+    assert metrics._spice({}, {}) == pytest.approx({"spice": 0.1, "spice_color": 0.3})
+
+
+def test_a_bad_setting_names_its_line(cocge, dots, tmp_path):
+    (tmp_path / "a.yaml").write_text("width: 8\nbeem: 3")
+    error = cocge("caption", "train", dots, "--out", tmp_path / "run", "--config", tmp_path / "a.yaml")[2]
+    assert "a.yaml, line 2: Unknown setting 'beem'. Did you mean 'beam'?" in error

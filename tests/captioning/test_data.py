@@ -1,0 +1,73 @@
+import json
+
+import pytest
+
+from cocge_pyg import CocgeError
+from cocge_pyg.captioning.data import read_captions
+from cocge_pyg.captioning.tokens import split_caption
+
+NAMES = [f"{index}.png" for index in range(20)]
+SPLITS = ["train"] * 10 + ["restval"] * 4 + ["val"] * 3 + ["test"] * 3
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "images").mkdir()
+    for name in NAMES:
+        (tmp_path / "images" / name).touch()
+    return tmp_path
+
+
+def read(folder, name, content, **options):
+    (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+    return read_captions(folder / name, **options)
+
+
+def test_karpathys_json_and_a_table_read_the_same(folder):
+    sentences = [{"raw": "A dog, running."}, {"raw": "ignored", "tokens": ["two", "dogs"]}]
+    images = [{"filename": n, "split": s, "sentences": sentences} for n, s in zip(NAMES, SPLITS, strict=True)]
+    rows = "".join(f'{n};"A dog, running.";{s}\n{n};Two dogs;{s}\n' for n, s in zip(NAMES, SPLITS, strict=True))
+    data = read(folder, "a.json", {"images": images})
+    assert data == read(folder, "a.csv", f"File;Text;Split\n{rows}", columns=["file", "text"])
+    assert [len(split) for split in data.splits.values()] == [14, 3, 3]
+    assert data.split("val").captions[0] == (("a", "dog", "running"), ("two", "dogs"))
+
+
+def test_coco_is_split_by_image_whatever_the_order(folder):
+    images = [{"id": index, "file_name": name} for index, name in enumerate(NAMES)]
+    notes = [{"image_id": index % 20, "caption": "a dog"} for index in range(40)]
+    data = read(folder, "a.json", {"images": images, "annotations": notes})
+    assert data == read(folder, "b.json", {"images": images[::-1], "annotations": notes[::-1]})
+    assert [len(split) for split in data.splits.values()] == [16, 2, 2]
+    assert sorted(name for split in data.splits.values() for name in split.images) == sorted(NAMES)
+
+
+def test_two_spellings_of_a_path_are_one_image(folder):
+    rows = "".join(f"{name},a dog\n../images/{name},a cat\n" for name in NAMES)
+    assert set(read(folder, "a.csv", f"image,caption\n{rows}").split("train").counts) == {2}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "image,caption\n1.png,a dog\n2.png,...", "line 3: no caption"),
+        ("a.csv", "image,caption\n1.png,a dog, running", "line 2: 3 cells under 2 columns"),
+        ("a.csv", "image,caption\nnone.png,a dog", "line 2: there is no file"),
+        ("a.csv", "image,text\n1.png,a dog", "no column 'caption'"),
+        ("a.csv", "image,caption,split\n1.png,a,train\n1.png,b,test", "line 3: 1.png has another split"),
+        ("a.csv", "image,caption,split\n1.png,a,later", "line 2: the split is 'later'"),
+        ("a.csv", "image,caption\n1.png," + "dog " * 201, "line 2: the caption has 201 words"),
+        ("a.csv", "image,caption\n1.png,a dog", "each need two images"),
+        ("a.json", '{"images":\n[,]}', "line 2: not valid JSON"),
+        ("a.json", [], 'no list of "images"'),
+        ("a.json", {"images": [{"filename": "1.png", "sentences": [3]}]}, r'images\[0\].sentences\[0\]: "raw"'),
+        ("a.json", {"images": [], "annotations": [{"image_id": 7, "caption": "a"}]}, "no image has the id 7"),
+    ],
+)
+def test_a_bad_row_is_named(folder, name, content, message):
+    with pytest.raises(CocgeError, match=message):
+        read(folder, name, content)
+
+
+def test_words_keep_their_marks():
+    assert split_caption("Cafe\u0301 कुत्ता ‘dog’s’ <b>") == ("café", "कुत्ता", "dog's", "b")
