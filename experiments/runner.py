@@ -27,11 +27,14 @@ RESULTS = Path(__file__).parent / "results"
 Row = Mapping[str, object]
 
 
-def argument_parser(description: str | None, data: str = "the data set's folder") -> argparse.ArgumentParser:
+def argument_parser(
+    description: str | None, data: str = "the data set's folder", *, several: bool = True
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path(), help=data)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--jobs", type=int, default=1, help="runs to train at a time, which share the cores")
+    if several:
+        parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+        parser.add_argument("--jobs", type=int, default=1, help="runs to train at a time, which share the cores")
     parser.add_argument("--runs", type=Path, default=cache_root() / "runs", help="where runs are kept and reused")
     parser.add_argument("--out", type=Path, default=RESULTS, help="where tables are written")
     return parser

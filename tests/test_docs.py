@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cocge_pyg import Config
+from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.models import list_models, model_options, registry
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +27,10 @@ def test_every_setting_and_model_is_documented():
     assert [item.name for item in fields(Config) if f"`{item.name}`" not in page("training.md")] == ["options"]
     names = {name for model in list_models() for name in (model, *model_options(model))}
     assert [name for name in names if f"`{name}`" not in page("methods.md")] == []
+
+
+def test_every_captioning_setting_is_documented():
+    assert [item.name for item in fields(CaptionConfig) if f"`{item.name}`" not in page("captioning.md")] == []
 
 
 def test_links_lead_somewhere():

@@ -2,11 +2,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pycocoevalcap.cider.cider import Cider
 
 from cocge_pyg import CocgeError
 from cocge_pyg.captioning import CiderD
 from cocge_pyg.captioning.tokens import Vocabulary
+
+Cider = pytest.importorskip("pycocoevalcap.cider.cider").Cider
 
 REFERENCE = st.lists(st.sampled_from("abcd"), min_size=1, max_size=9).map(tuple)
 CAPTION = st.lists(st.sampled_from("abcdxy"), max_size=9).map(tuple)

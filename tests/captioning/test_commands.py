@@ -1,6 +1,9 @@
 import csv
 import json
+import runpy
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +14,8 @@ from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.data.features import extract_features
+
+pytest.importorskip("pycocoevalcap")
 
 SPLIT = CaptionSplit(("a", "b"), ((("a", "dog", "runs", "on", "grass"),), (("two", "cats", "sleep", "in", "bed"),)))
 
@@ -91,3 +96,14 @@ def test_a_bad_setting_names_its_line(cocge, dots, tmp_path):
     (tmp_path / "a.yaml").write_text("width: 8\nbeem: 3")
     error = cocge("caption", "train", dots, "--out", tmp_path / "run", "--config", tmp_path / "a.yaml")[2]
     assert "a.yaml, line 2: Unknown setting 'beem'. Did you mean 'beam'?" in error
+
+
+def test_the_experiment_writes_every_row(dots, tiny, tmp_path, monkeypatch):
+    script = Path(__file__).parents[2] / "experiments" / "captions.py"
+    settings = [f"--set={name}={value}" for name, value in tiny.to_dict().items() if name != "columns"]
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", ["", f"--data={dots}", f"--runs={tmp_path}", f"--out={tmp_path}", *settings])
+    runpy.run_path(str(script), run_name="__main__")
+    rows = list(csv.DictReader((tmp_path / "captions.csv").read_text().splitlines()))
+    assert [0 <= float(row["second_accuracy"]) <= 100 for row in rows] == [True] * 11
+    assert (tmp_path / "captions_examples.csv").read_text().count(".png") >= 2

@@ -10,6 +10,9 @@ from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.data.images import thumbnail
 
 
+pytest.importorskip("pycocoevalcap")
+
+
 @pytest.fixture
 def survey(caption_run, tmp_path):
     folder = write_survey(caption_run, tmp_path / "survey", pairs=4).parent

@@ -1,0 +1,86 @@
+"""Both captioners under the four objectives, on Flickr8k, with narrow models and short schedules."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+from runner import argument_parser, run_script, write_table
+
+from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
+from cocge_pyg.captioning.runs import CaptionFolder
+from cocge_pyg.config import parse_assignments
+
+SMALL = CaptionConfig(
+    image_size=168,
+    grid=3,
+    width=256,
+    judge_width=256,
+    judge_word_width=128,
+    judge_epochs=20,
+    mle_epochs=40,
+    tune_epochs=15,
+    lr=2e-3,
+    tune_lr=2e-4,
+    decay_every=5,
+    own_words_every=10,
+)
+ROWS = [
+    ("fc", "mle", 0),
+    ("fc", "mle+disc", 1),
+    ("fc", "cider", 0),
+    ("fc", "cider+disc", 1),
+    ("fc", "cider+disc", 5),
+    ("fc", "cider+disc", 10),
+    ("attention", "mle", 0),
+    ("attention", "mle+disc", 1),
+    ("attention", "cider", 0),
+    ("attention", "cider+disc", 1),
+]
+LOOK_ALIKES = 6
+
+
+def trained(data: Path, config: CaptionConfig, runs: Path, start_from: Path | None) -> Path:
+    key = hashlib.sha256(json.dumps([str(data.resolve()), config.to_dict()]).encode()).hexdigest()[:10]
+    folder = runs / f"captions-{config.captioner}-{config.objective}-{key}"
+    if not CaptionFolder(folder).model.exists():
+        train_captioner(data, folder, config, start_from=start_from, resume=True, progress=sys.stderr.isatty())
+    return folder
+
+
+def look_alikes(plain: CaptionEvaluation, telling: CaptionEvaluation) -> list[dict[str, object]]:
+    """The first hard pairs, whatever their captions: both images of each, under both objectives."""
+    captions = {a.image: (a.caption, b.caption) for a, b in zip(plain.pairs, telling.pairs, strict=True)}
+    pairs = dict.fromkeys(tuple(sorted([pair.image, pair.distractor])) for pair in plain.pairs if pair.hard)
+    return [
+        {"pair": number, "image": image.name, "cider": captions[image][0], "cider+disc": captions[image][1]}
+        for number, pair in enumerate(list(pairs)[:LOOK_ALIKES], start=1)
+        for image in pair
+    ]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, data="Karpathy's dataset_flickr8k.json, beside its images", several=False)
+    parser.add_argument("--split", choices=["val", "test"], default="test", help="val, while you choose settings")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    args = parser.parse_args()
+    base = SMALL.updated(**parse_assignments(args.set))
+    runs: list[Path] = []
+    results, table = {}, []
+    for captioner, objective, weight in ROWS:
+        config = base.updated(captioner=captioner, objective=objective, disc_weight=weight)
+        runs.append(trained(args.data, config, args.runs, runs[-1] if runs else None))
+        result = evaluate_captions(runs[-1], split=args.split, pairs_from=runs[0], device=base.device)
+        results[captioner, objective, weight] = result
+        figures = {name: f"{value:.4g}" for name, value in result.figures.items()}
+        table.append({"captioner": captioner, "objective": objective, "lambda": str(weight or ""), **figures})
+    human = {name: f"{value:.4g}" for name, value in result.human.items()}
+    table.append(dict.fromkeys(table[0], "") | {"captioner": "references"} | human)
+    changed = [f"`{name}={value}`" for name, value in base.to_dict().items() if value != getattr(CaptionConfig(), name)]
+    write_table(args.out / "captions.csv", table, caption=f"The {args.split} split, with {', '.join(changed)}.")
+    examples = look_alikes(results["fc", "cider", 0], results["fc", "cider+disc", 5])
+    write_table(args.out / "captions_examples.csv", examples, caption="Look-alike images, by the FC captioner.")
+
+
+if __name__ == "__main__":
+    run_script(main)
