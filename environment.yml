@@ -13,6 +13,8 @@ dependencies:
   - pytorch_sparse
   - timm
   - transformers
+  - sentencepiece
+  - protobuf
   - safetensors
   - jinja2
   - numpy

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cocge_pyg.rho import feasibility, hard_mask
     from cocge_pyg.space import CompositionSpace
     from cocge_pyg.training import train
+    from cocge_pyg.zero_shot import evaluate_zero_shot
 
 __version__ = "0.1.0.dev0"
 
@@ -51,6 +52,7 @@ __all__ = [
     "build_graph",
     "evaluate",
     "evaluate_model",
+    "evaluate_zero_shot",
     "feasibility",
     "fit",
     "hard_mask",
@@ -78,6 +80,7 @@ _HOMES = (
     "predictor",
     "fitting",
     "report",
+    "zero_shot",
 )
 
 

@@ -10,7 +10,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cocge_pyg import __version__
-from cocge_pyg.cli import caption, demo, evaluate, feasibility, inspect, predict, report, retrieve, score, train
+from cocge_pyg.cli import (
+    caption,
+    demo,
+    evaluate,
+    feasibility,
+    inspect,
+    predict,
+    report,
+    retrieve,
+    score,
+    train,
+    zero_shot,
+)
 from cocge_pyg.errors import CocgeError, reason
 
 
@@ -23,8 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="cocge", description="Recognise state-object compositions, seen in training or not.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in demo, inspect, train, evaluate, predict, retrieve, feasibility, report, score, caption:
-        name = module.__name__.rpartition(".")[2]
+    for module in demo, inspect, train, evaluate, predict, retrieve, feasibility, report, score, zero_shot, caption:
+        name = module.__name__.rpartition(".")[2].replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(command=module.run)

@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument("--model", help="cocge (default), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...")
     parser.add_argument("--world", choices=["open", "closed"], help="any pair may occur (default), or the listed ones")
-    parser.add_argument("--backbone", help="a timm name, torchvision/NAME or a folder")
+    parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
     parser.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
     parser.add_argument("--finetune", action="store_true", default=None, help="train the backbone too")
 
 
-def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
@@ -50,7 +50,8 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preset", help="own-data (default for own labels), or the paper's: ut-zappos, mit-states, cgqa"
     )
-    parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
+    if words:
+        parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
     parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any setting; repeatable")
 

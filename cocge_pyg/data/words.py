@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.data.text import clean_name
+from cocge_pyg.data.text_encoders import TextEncoder
 from cocge_pyg.data.vector_files import Table, read_vectors
-from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +51,11 @@ def word_vectors(
         elif is_vector_file(source):
             raise CocgeError(f"{path}: there is no such file of word vectors. Say where it is with --words.")
         else:
-            phrases = [" ".join(split_words((aliases or {}).get(name, name))) or name for name in names]
-            parts.append(_from_text_encoder(str(path) if path.is_dir() else str(source), phrases))
+            phrases = [plain_phrase(name, aliases or {}) for name in names]
+            encoder = TextEncoder(str(path) if path.is_dir() else str(source))
+            encoder.check_readable(phrases)
+            # One at a time, so that a name's vector does not depend on the others.
+            parts.append(torch.cat([encoder([phrase]) for phrase in phrases]))
     return torch.cat(parts, dim=1)
 
 
@@ -105,6 +109,10 @@ def split_words(name: str) -> list[str]:
     return [word for word in re.split(r"[\s_/,&-]+|(?<!\d)\.|\.(?!\d)", spaced) if word]
 
 
+def plain_phrase(name: str, aliases: Mapping[str, str]) -> str:
+    return " ".join(split_words(aliases.get(name, name))) or name
+
+
 def _spellings(text: str) -> list[str]:
     forms = [clean_name(text), *(glue.join(split_words(text)) for glue in "_- ")]
     return [
@@ -141,34 +149,3 @@ def _phrase_vector(phrase: str, table: Table) -> np.ndarray | None:
         return None
     mean: np.ndarray = np.mean(vectors, axis=0)
     return mean
-
-
-@torch.no_grad()
-def _from_text_encoder(name: str, phrases: Sequence[str]) -> Tensor:
-    """The mean over each phrase's tokens."""
-    from transformers import AutoModel, AutoTokenizer
-
-    try:
-        with torch.random.fork_rng(devices=[]):
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            model = AutoModel.from_pretrained(name, trust_remote_code=False, use_safetensors=True).float().eval()
-    except Exception as error:  # The hub client raises many unrelated types.
-        raise CocgeError(
-            f"{name!r} is neither a file of word vectors nor a text encoder that loads ({reason(error)}). "
-            "Check the name and the network, or give a file or a folder with --words."
-        ) from error
-    encoder = model.get_encoder() if model.config.is_encoder_decoder else model
-    vectors, unreadable = [], []
-    for phrase in phrases:  # One at a time, so that a name's vector does not depend on the others.
-        tokens = tokenizer(phrase, return_tensors="pt", truncation=True)
-        if set(tokens["input_ids"][0].tolist()) <= set(tokenizer.all_special_ids):
-            unreadable.append(phrase)
-            continue
-        output = encoder(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"])
-        vectors.append(output.last_hidden_state[0].mean(dim=0))
-    if unreadable:
-        raise CocgeError(
-            f"{name} has no tokens for {', '.join(map(repr, sorted(set(unreadable))))}. "
-            "Use a multilingual encoder with --words, or give plain words in the setting aliases."
-        )
-    return torch.stack(vectors)

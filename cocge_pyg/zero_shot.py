@@ -1,0 +1,58 @@
+"""A vision-language model with no training, under the same evaluator."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cocge_pyg.config import Config
+from cocge_pyg.data.sources import DataSource
+from cocge_pyg.data.text_encoders import TextEncoder
+from cocge_pyg.data.words import plain_phrase
+from cocge_pyg.distributed import Team, choose_device
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation import candidate_mask
+from cocge_pyg.inputs import check_images_exist, open_dataset, split_inputs
+from cocge_pyg.metrics import CompositionMetric, Metrics
+from cocge_pyg.preparation import configured_backbone
+
+DEFAULT_PROMPT = "a photo of {state} {object}."
+_PROMPTS_AT_ONCE = 32
+
+
+@torch.no_grad()
+def evaluate_zero_shot(
+    data: DataSource, config: Config, *, split: str = "test", prompt: str = DEFAULT_PROMPT, progress: bool = False
+) -> Metrics:
+    """Score each pair by the cosine between the image and its ``prompt``. The training pairs only say what is seen.
+
+    Args:
+        config: Its ``backbone`` is a SigLIP or a CLIP, whose text tower reads the names or their ``aliases``.
+    """
+    if "{state}" not in prompt or "{object}" not in prompt:
+        raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
+    dataset, team = open_dataset(data, config), Team(device=choose_device(config.device))
+    part, space = dataset.split(split), dataset.space("open")
+    if len(part) == 0:
+        raise CocgeError(f"{dataset.source} has no {split} images. Choose another --split.")
+    if part.features is not None:
+        raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
+    check_images_exist(dataset, [part])
+    backbone = configured_backbone(config.updated(pooled_layers=())).to(team.device)
+    if backbone.architecture["name"] not in ("siglip_vision_model", "clip_vision_model"):
+        raise CocgeError(f"{config.backbone} has no text tower. Give a SigLIP or a CLIP with --backbone.")
+    encoder = TextEncoder(config.backbone).to(team.device)
+    phrases = {name: plain_phrase(name, config.aliases) for name in (*space.states, *space.objects)}
+    encoder.check_readable(list(phrases.values()))
+    inputs = split_inputs(dataset, part, backbone, config.updated(finetune=False), team, progress)
+    images = F.normalize(inputs.all_features(), dim=1)
+
+    def texts(ids: Tensor) -> Tensor:
+        pairs = space.decode(ids)
+        return encoder([prompt.replace("{state}", phrases[s]).replace("{object}", phrases[o]) for s, o in pairs])
+
+    def score(ids: Tensor) -> Tensor:
+        return images @ F.normalize(torch.cat([texts(block) for block in ids.cpu().split(_PROMPTS_AT_ONCE)]), dim=1).T
+
+    metric = CompositionMetric(space, candidate_mask(space, part, config.world) & config.knowledge().possible(space))
+    metric.update_from(score, space.encode(part.labels).to(team.device))
+    return metric.compute()
