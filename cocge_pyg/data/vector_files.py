@@ -45,7 +45,7 @@ def read_vectors(path: Path, wanted: Collection[str]) -> Table:
 
 def _is_binary(head: bytes) -> bool:
     first, _, rest = head.partition(b"\n")
-    header = _HEADER.fullmatch(first.decode("latin-1"))
+    header = re.fullmatch(_HEADER.pattern.encode(), first)
     if not header:
         return False
     values = rest.partition(b" ")[2][: 4 * int(header[2])].partition(b"\n")[0]
