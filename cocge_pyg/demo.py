@@ -10,9 +10,9 @@ from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import Config
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.demo import draw_demo
-from cocge_pyg.data.features import extract_features
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation import Evaluation, evaluate
+from cocge_pyg.features import extract_features
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import Pair
 from cocge_pyg.training import train

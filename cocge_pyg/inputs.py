@@ -12,12 +12,12 @@ from cocge_pyg.backbones import Backbone
 from cocge_pyg.config import Config
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.data.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.data.images import check_images, pixel_batches
 from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
 from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.distributed import Team
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.features import BATCH_SIZE, FeatureCache, extract_features
 
 
 class Inputs(Protocol):

@@ -1,7 +1,7 @@
 """Look at data before the long work: its counts, its split and every problem."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from cocge_pyg.config import Config
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import NO_VALIDATION, SPLITS, Dataset
 from cocge_pyg.data.images import image_problems
-from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
 from cocge_pyg.data.words import is_vector_file, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
@@ -39,9 +38,7 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
         problems = list(labels.problems)
         if not labels.entries:
             return Inspection(labels.factors, Counter(), None, problems)
-        dataset = Labels(labels.source, labels.image_folder, labels.entries, labels.factors).dataset(
-            config.seed_of_split
-        )
+        dataset = replace(labels, problems=()).dataset(config.seed_of_split)
     splits = [dataset.split(name) for name in SPLITS]
     counts = Counter(pair for split in splits for pair in split.labels)
     if dataset.image_folder.is_dir():

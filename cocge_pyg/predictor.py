@@ -12,15 +12,16 @@ from torch import Tensor
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.calibration import biased_scorer, blocks
 from cocge_pyg.checkpoint import Checkpoint
-from cocge_pyg.data.features import FeatureCache, readable_features
 from cocge_pyg.data.images import expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.features import FeatureCache, readable_features
 from cocge_pyg.queries import parse_query, plain_name
 from cocge_pyg.rho import hard_mask
 from cocge_pyg.runs import RunFolder
+from cocge_pyg.space import Pair
 from cocge_pyg.topk import RunningTopK
 from cocge_pyg.vocabulary import with_primitives
 
@@ -168,6 +169,13 @@ class Predictor:
         return [
             Match(paths[row], math.exp(value)) for value, row in zip(best[:topk].tolist(), rows.tolist(), strict=False)
         ]
+
+    def unseen_pairs(self, *, topk: int = 10, least: bool = False) -> list[tuple[Pair, float]]:
+        """The most, or the ``least``, plausible pairs that training did not show, each with its feasibility."""
+        _check_request(topk)
+        unseen, rho = (~self._seen).nonzero()[:, 0], self.feasibility.flatten()
+        ids = unseen[rho[unseen].argsort(descending=not least, stable=True)[:topk]]
+        return list(zip(self.space.decode(ids), rho[ids].tolist(), strict=True))
 
     def extended(
         self, *, states: Sequence[str] = (), objects: Sequence[str] = (), words: Sequence[str] | Vectors | None = None

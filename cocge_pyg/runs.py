@@ -139,10 +139,9 @@ class RunFolder:
             return place
         record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)
         try:
-            labels = [tuple((state, object_) for state, object_ in record[name].values()) for name in SPLITS]
             train, val, test = (
-                Split(tuple(record[name]), pairs, tuple(sorted(set(pairs))))
-                for name, pairs in zip(SPLITS, labels, strict=True)
+                Split.of({image: (state, object_) for image, (state, object_) in record[name].items()})
+                for name in SPLITS
             )
             first, second = record["factors"]
         except (KeyError, ValueError, TypeError, AttributeError) as error:

@@ -15,11 +15,11 @@ from cocge_pyg.calibration import fit_temperature
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import OWN_DATA_PRESET, Config
 from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
-from cocge_pyg.data.features import file_digest
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.distributed import Team, join_team
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation import candidate_mask, choose_threshold, evaluate_model
+from cocge_pyg.features import file_digest
 from cocge_pyg.inputs import open_dataset, split_inputs
 from cocge_pyg.memory import check_memory
 from cocge_pyg.preparation import untrained_checkpoint
@@ -85,13 +85,12 @@ def train(
         if result.best["auc"] == 0:
             logger.warning("The validation AUC is 0: the model has not learnt to recognise unseen pairs.")
         if config.refit:
-            logger.info("Refitting on all %s images.", f"{len(dataset.merged().train):,}")
+            everything = dataset.merged()
+            logger.info("Refitting on all %s images.", f"{len(everything.train):,}")
             if team.leads:
                 folder.refit.path.mkdir(exist_ok=True)
             again = config.updated(epochs=result.best["epoch"], patience=None, max_minutes=None, refit=False)
-            _Run(
-                dataset.merged(), folder.refit, again, team, resume=True, progress=progress, follows=result.best
-            ).finish()
+            _Run(everything, folder.refit, again, team, resume=True, progress=progress, follows=result.best).finish()
         return result
 
 

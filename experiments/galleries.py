@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cocge_pyg import Checkpoint, evaluate_model, hard_mask
+from cocge_pyg.calibration import biased_scorer
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import load_image
 from cocge_pyg.distributed import Team, choose_device
@@ -55,9 +56,8 @@ class Gallery:
     @torch.no_grad()
     def predictions(self) -> Tensor:
         """``[N]`` pair ids, at the validation bias."""
-        model, bias = self.checkpoint.model, self.checkpoint.bias
-        score, best = model.scorer(self.features), RunningTopK(len(self.labels), 1, self.labels.device)
-        best.scan(lambda ids: score(ids).double() + bias * ~model.seen_mask[ids], model.space.pair_ids.to(self.labels))
+        model, best = self.checkpoint.model, RunningTopK(len(self.labels), 1, self.labels.device)
+        best.scan(biased_scorer(model, self.features, self.checkpoint.bias), model.space.pair_ids.to(self.labels))
         return best.ids[:, 0]
 
     @torch.no_grad()

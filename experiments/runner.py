@@ -19,7 +19,7 @@ from cocge_pyg import CocgeError, Config, train
 from cocge_pyg._storage import fingerprint
 from cocge_pyg._tables import csv_text
 from cocge_pyg.data.dataset import Dataset
-from cocge_pyg.data.features import cache_root
+from cocge_pyg.features import cache_root
 from cocge_pyg.runs import RunFolder
 
 RESULTS = Path(__file__).parent / "results"

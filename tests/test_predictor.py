@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, Predictor, evaluate, fit, train
 from cocge_pyg.calibration import fit_temperature
-from cocge_pyg.data.features import extract_features
+from cocge_pyg.features import extract_features
 from cocge_pyg.models import list_models
 from cocge_pyg.queries import parse_query
 from cocge_pyg.runs import RunFolder

@@ -115,7 +115,7 @@ def _preprocessing(view: Record) -> Preprocessing:
     size = view.get("size", 224)
     resize = crop = side(size)
     if view.get("do_center_crop"):
-        crop = side(view.get("crop_size", size))
+        crop = side(view.get("crop_size") or size)
     elif "crop_pct" in view:
         resize = int(crop / view["crop_pct"])
     return Preprocessing(

@@ -110,7 +110,7 @@ class PairTask:
 
     def accuracies(self, captions: Tensor, owner: Tensor) -> dict[str, float]:
         """By both judges, on all pairs and on the hard ones, for ``captions [M, T]`` of the images ``owner [M]``."""
-        figures = {}
+        figures: dict[str, float] = {}
         for name, judge in ("accuracy", self.networks.judge), ("second_accuracy", self.networks.second_judge):
             wins = self._wins(judge, captions, owner)
             figures |= {name: 100 * float(wins.mean()), f"{name}_hard": 100 * float(wins[self.hard[owner]].mean())}

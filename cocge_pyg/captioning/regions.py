@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from cocge_pyg._storage import fingerprint
 from cocge_pyg.backbones import Backbone
-from cocge_pyg.data.features import FeatureCache
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.features import FeatureCache
 
 
 class RegionBackbone(Backbone):
@@ -41,7 +41,7 @@ class RegionBackbone(Backbone):
 
     def cached_features(self, paths: Sequence[Path], progress: bool) -> Tensor:
         """``[N, 1 + R, F]``."""
-        return FeatureCache(self).get(paths, progress=progress).unflatten(1, self.shape)
+        return FeatureCache(self).get(paths, progress=progress).view(-1, *self.shape)
 
     def _with_last_map(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         network: Any = self.network

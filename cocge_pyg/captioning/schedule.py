@@ -1,5 +1,6 @@
 """A run's stages: two judges, the captioner by maximum likelihood, and its fine-tuning."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -69,7 +70,7 @@ class Schedule:
             if epoch >= config.judge_warmup:
                 return contrastive_loss(cosines, config.margin).mean()
             # A sum's far larger gradients would stay in Adam's averages, and stall the first epochs after the switch.
-            return contrastive_loss(cosines, config.margin, hardest=False).mean() / len(rows) ** 0.5
+            return contrastive_loss(cosines, config.margin, hardest=False).mean() / math.sqrt(len(rows))
 
         def merit() -> float:
             rows = torch.arange(len(val.features))
@@ -124,7 +125,7 @@ class Schedule:
         model, rewards = self.networks.captioner if tuned else self.networks.mle, []
         # Shuffled, as in training: neighbours in a file are often alike.
         order = torch.randperm(len(self.val.features), generator=torch.Generator().manual_seed(0))
-        for rows in order.tensor_split(-(-len(order) // self.config.batch_size)):
+        for rows in order.tensor_split(math.ceil(len(order) / self.config.batch_size)):
             features = self.val.inputs(rows)
             captions = greedy(model, features, self.config.max_words)
             rewards.append(self._reward(rows, features, self.val.cider, captions, tuned=tuned))

@@ -15,9 +15,9 @@ from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.schedule import Examples, Schedule
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
-from cocge_pyg.data.features import file_digest
 from cocge_pyg.distributed import choose_device
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.features import file_digest
 from cocge_pyg.runs import RunFolder
 
 logger = logging.getLogger(__name__)

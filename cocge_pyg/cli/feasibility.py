@@ -6,7 +6,6 @@ import json
 from cocge_pyg._tables import csv_text
 from cocge_pyg.cli.output import factor_columns, show, show_table
 from cocge_pyg.cli.predict import add_format_arguments, add_predictor_arguments, load_predictor
-from cocge_pyg.errors import CocgeError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,24 +15,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.topk < 1:
-        raise CocgeError(f"topk is {args.topk}. Give 1 or more.")
     predictor = load_predictor(args)
     space, rho = predictor.space, predictor.feasibility
     if args.csv:
         rows = ([state, *(f"{v:.4f}" for v in row)] for state, row in zip(space.states, rho.tolist(), strict=True))
         show(csv_text([[" / ".join(predictor.factors), *space.objects], *rows]).rstrip("\n"))
         return
-    unseen = (~space.seen_mask).nonzero()[:, 0]
-    ranked = unseen[rho.flatten()[unseen].argsort(descending=True, stable=True)]
     columns = [*factor_columns(predictor.factors), "feasibility"]
     ends = {
-        end: [dict(zip(columns, (*space.decode([pair])[0], float(rho.flatten()[pair])), strict=True)) for pair in ids]
-        for end, ids in (("most", ranked[: args.topk].tolist()), ("least", ranked.flip(0)[: args.topk].tolist()))
+        end: [
+            dict(zip(columns, (*pair, value), strict=True))
+            for pair, value in predictor.unseen_pairs(topk=args.topk, least=end == "least")
+        ]
+        for end in ("most", "least")
     }
     if args.json:
         show(json.dumps(ends))
-    elif len(unseen) == 0:
+    elif not ends["most"]:
         show("Training showed every pair, so none is left to judge.")
     else:
         for end, pairs in ends.items():

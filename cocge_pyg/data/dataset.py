@@ -33,6 +33,11 @@ class Split:
     pairs: tuple[Pair, ...]
     features: Tensor | None = None
 
+    @classmethod
+    def of(cls, labels: Mapping[str, Pair]) -> "Split":
+        """From each image's label, with no other pair listed."""
+        return cls(tuple(labels), tuple(labels.values()), tuple(sorted(set(labels.values()))))
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -85,14 +85,13 @@ class Labels:
         given = [entry.split for entry in self.entries]
         pairs, groups = [entry.pair for entry in self.entries], [entry.group for entry in self.entries]
         names = given if "val" in given else assign_splits(pairs, groups, given, seed)
-        splits = {}
-        for name in SPLITS:
-            rows = [entry for entry, split in zip(self.entries, names, strict=True) if split == name]
-            labels = tuple(entry.pair for entry in rows)
-            splits[name] = Split(tuple(entry.image for entry in rows), labels, tuple(sorted(set(labels))))
-        return Dataset(
-            self.source, self.image_folder, splits["train"], splits["val"], splits["test"], self.factors, True
+        train, val, test = (
+            Split.of(
+                {entry.image: entry.pair for entry, split in zip(self.entries, names, strict=True) if split == name}
+            )
+            for name in SPLITS
         )
+        return Dataset(self.source, self.image_folder, train, val, test, self.factors, own=True)
 
     def _unshown_primitives(self, entries: Sequence[Entry]) -> list[str]:
         problems = []

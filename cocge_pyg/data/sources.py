@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
-from cocge_pyg.data.dataset import SPLITS, Dataset
+from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset
 from cocge_pyg.data.images import find_images
 from cocge_pyg.data.label_tables import read_label_file, read_label_frame
 from cocge_pyg.data.labels import Entry, Labels, split_name
@@ -51,7 +51,5 @@ def _read_label_folders(root: Path, columns: Sequence[str]) -> Labels:
                 f"{path.parent}: its path does not give two labels. Put images in folders named state_object, "
                 "with one underscore, or state/object; or list them in a CSV file."
             )
-    labels = Labels(root, root, entries, problems=list(problems.values()))
-    if len(columns) >= 3:
-        labels = Labels(root, root, entries, (columns[1], columns[2]), labels.problems)
-    return labels.checked()
+    factors = (columns[1], columns[2]) if len(columns) >= 3 else FACTORS
+    return Labels(root, root, entries, factors, list(problems.values())).checked()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import torch
 
 from cocge_pyg._storage import Record, write_atomically
 from cocge_pyg.data.dataset import Dataset, Split
@@ -23,7 +22,6 @@ from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import Pair
 
 _EXAMPLES = 8
-_LISTED_PAIRS = 10
 
 
 def write_report(
@@ -54,12 +52,6 @@ def write_report(
     answers = [prediction.choices[0] for prediction in predictor.predict_features(inputs)]
     space, rho = predictor.space, predictor.feasibility
     seen = set(space.decode(space.seen_ids))
-    unseen = (~space.seen_mask).nonzero()[:, 0]
-    ranked = unseen[rho.flatten()[unseen].argsort(descending=True, stable=True)]
-
-    def plausible(ids: torch.Tensor) -> list[tuple[Pair, float]]:
-        return list(zip(space.decode(ids[:_LISTED_PAIRS]), rho.flatten()[ids[:_LISTED_PAIRS]].tolist(), strict=True))
-
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -72,7 +64,7 @@ def write_report(
         factors=predictor.factors,
         charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
         heat=heat_map(rho, space.seen_mask.view(space.shape)),
-        ends={"Most": plausible(ranked), "Least": plausible(ranked.flip(0))},
+        ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
         pairs=_by_pair(part.labels, answers, seen),
         examples=_examples(job.dataset, part, answers, seen),
     )

@@ -13,7 +13,7 @@ from cocge_pyg.captioning import Describer, evaluate_captions, metrics
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import beam_search
-from cocge_pyg.data.features import extract_features
+from cocge_pyg.features import extract_features
 
 pytest.importorskip("pycocoevalcap")
 

@@ -9,7 +9,6 @@ from cocge_pyg.captioning import evaluate_captions, score_survey, write_survey
 from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.data.images import thumbnail
 
-
 pytest.importorskip("pycocoevalcap")
 
 

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg.backbones import load_backbone
-from cocge_pyg.data.features import FeatureCache, extract_features
+from cocge_pyg.features import FeatureCache, extract_features
 
 
 @pytest.fixture
