@@ -75,7 +75,7 @@ class Checkpoint:
     def save(self, path: Path) -> None:
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
         if self.backbone is not None:
-            tensors |= self.backbone.state_dict(prefix="backbone.")
+            tensors |= self.backbone.weights(prefix="backbone.")
         record: Record = {
             "config": self.config.to_dict(),
             "space": self.space.to_dict(),

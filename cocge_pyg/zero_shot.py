@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cocge_pyg.config import Config
 from cocge_pyg.data.sources import DataSource
-from cocge_pyg.data.text_encoders import TextEncoder
+from cocge_pyg.data.text_encoders import TextEncoder, has_text_tower
 from cocge_pyg.data.words import plain_phrase
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError
@@ -37,8 +37,9 @@ def evaluate_zero_shot(
     if part.features is not None:
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
     check_images_exist(dataset, [part])
-    backbone = configured_backbone(config.updated(pooled_layers=())).to(team.device)
-    if backbone.architecture["name"] not in ("siglip_vision_model", "clip_vision_model"):
+    view = "backbone" if config.preprocessing == "paper" else config.preprocessing
+    backbone = configured_backbone(config.updated(pooled_layers=(), preprocessing=view)).to(team.device)
+    if backbone.architecture["library"] != "transformers" or not has_text_tower(config.backbone):
         raise CocgeError(f"{config.backbone} has no text tower. Give a SigLIP or a CLIP with --backbone.")
     encoder = TextEncoder(config.backbone).to(team.device)
     phrases = {name: plain_phrase(name, config.aliases) for name in (*space.states, *space.objects)}

@@ -77,9 +77,10 @@ def main() -> None:
     human = {name: f"{value:.4g}" for name, value in result.human.items()}
     table.append(dict.fromkeys(table[0], "") | {"captioner": "references"} | human)
     changed = [f"`{name}={value}`" for name, value in base.to_dict().items() if value != getattr(CaptionConfig(), name)]
-    write_table(args.out / "captions.csv", table, caption=f"The {args.split} split, with {', '.join(changed)}.")
+    name = "captions" if args.split == "test" else "captions_val"
+    write_table(args.out / f"{name}.csv", table, caption=f"The {args.split} split, with {', '.join(changed)}.")
     examples = look_alikes(results["fc", "cider", 0], results["fc", "cider+disc", 5])
-    write_table(args.out / "captions_examples.csv", examples, caption="Look-alike images, by the FC captioner.")
+    write_table(args.out / f"{name}_examples.csv", examples, caption="Look-alike images, by the FC captioner.")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ PIXELS = torch.arange(2 * 32 * 32 * 3).view(2, 32, 32, 3).to(torch.uint8)
 def check(backbone, network):
     """It gives the network's features, and so does the copy that a checkpoint would rebuild."""
     expected = network.eval()(backbone.preprocessing.normalize(PIXELS))
-    rebuilt = Backbone.restore(json.loads(json.dumps(backbone.describe())), backbone.state_dict())
+    rebuilt = Backbone.restore(json.loads(json.dumps(backbone.describe())), backbone.weights())
     assert_close([backbone(PIXELS), rebuilt(PIXELS)], [expected, expected])
     assert rebuilt.fingerprint() == backbone.fingerprint()
 

@@ -58,7 +58,7 @@ def test_each_kind_loads_with_its_view_at_any_size_and_is_restored(kind, tmp_pat
     view = load_backbone(str(tmp_path)).preprocessing
     assert (view.resize, view.crop, view.whole) == ((32, 32, True) if kind == "Siglip" else (40, 32, False))
     backbone = load_backbone(str(tmp_path), image_size=16, pooled_layers=[1, 2])
-    restored = Backbone.restore(json.loads(json.dumps(backbone.describe())), backbone.state_dict())
+    restored = Backbone.restore(json.loads(json.dumps(backbone.describe())), backbone.weights())
     assert_close(restored(PIXELS[:, :16, :16]), backbone(PIXELS[:, :16, :16]))
     assert restored.fingerprint() == backbone.fingerprint() != load_backbone(str(tmp_path), image_size=16).fingerprint()
 
@@ -73,6 +73,19 @@ def test_pooled_layers_and_regions_come_from_the_hidden_states(tmp_path):
     assert_close(regions[:, 1:], output.last_hidden_state[:, 5:])
     with pytest.raises(CocgeError, match="last layer is 2"):
         load_backbone(str(tmp_path), pooled_layers=[3])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_stored_weights_have_the_hubs_names(kind, tmp_path):
+    saved(kind, tmp_path)
+    names = {name for name in load_backbone(str(tmp_path)).weights() if not name.endswith("tracked")}
+    assert names <= safetensors.torch.load_file(tmp_path / "model.safetensors").keys()
+
+
+def test_the_papers_view_keeps_the_weights_colour_statistics(tmp_path):
+    saved("Siglip", tmp_path)
+    view = load_backbone(str(tmp_path), preprocessing="paper").preprocessing
+    assert (view.resize, view.crop, view.mean) == (256, 224, (0.5, 0.5, 0.5))
 
 
 def test_missing_weights_are_not_made_up(tmp_path):
@@ -95,7 +108,7 @@ def test_zero_shot_equals_the_whole_models_own_scores(kind, shapes, tmp_path, co
         output = model(input_ids=ids, pixel_values=view.normalize(pixels))
     metric = CompositionMetric(space)
     metric.update(output.image_embeds @ output.text_embeds.T, space.encode(data.test.labels))
-    flags = "--backbone", tmp_path, "--prompt", "a {state} {object}", "--json"
+    flags = "--set", "preprocessing=paper", "--backbone", tmp_path, "--prompt", "a {state} {object}", "--json"
     figures = json.loads(cocge("zero-shot", shapes, *flags)[1])
     for name in "auc", "best_seen", "best_unseen", "bias":
         assert figures[name] == pytest.approx(getattr(metric.compute(), name), abs=1e-4)

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -10,11 +11,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from cocge_pyg._hub import quiet_transformers
-from cocge_pyg._storage import Record
+from cocge_pyg._hub import complete_model, quiet_transformers
+from cocge_pyg._storage import Record, fingerprint
 from cocge_pyg.backbones._pretrained import Pretrained, download_failed
 from cocge_pyg.data.images import Preprocessing
-from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.errors import CocgeError
 
 # A list, and no automatic choice: a stored description must not be able to name other code.
 _CLASSES = {
@@ -50,6 +51,15 @@ class ImageEncoder(nn.Module):
             parts.append(F.layer_norm(positions, positions.shape[-1:]).mean(dim=1))
         return torch.cat(parts, dim=1)
 
+    def hub_weights(self) -> dict[str, Tensor]:
+        """From its release 5 on, the library renames weights as it loads them."""
+        state: dict[str, Tensor] = self.model.state_dict()
+        if find_spec("transformers.core_model_loading"):
+            from transformers.core_model_loading import revert_weight_conversion
+
+            state = revert_weight_conversion(self.model, state)
+        return state
+
 
 def _positions(hidden: Tensor) -> Tensor:
     return hidden.flatten(2).transpose(1, 2) if hidden.dim() == 4 else hidden
@@ -65,8 +75,9 @@ def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:
             if hasattr(whole, "projection_dim"):
                 config.projection_dim = whole.projection_dim
             model_class = _model_class(config.model_type)
+            source, _ = transformers.PretrainedConfig.get_config_dict(name)
             view, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-            model = _complete(model_class, name, config=config, use_safetensors=True)
+            model = complete_model(model_class, name, config=config, use_safetensors=True)
     except CocgeError:
         raise
     except Exception as error:  # The hub client raises many unrelated types.
@@ -75,6 +86,7 @@ def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:
     shared = transformers.PretrainedConfig().to_dict().keys()
     kept = {key: value for key, value in settings.items() if key not in shared | _NOT_ARCHITECTURE and key[0] != "_"}
     architecture = {"name": config.model_type, "arguments": kept, "pooled_layers": list(pooled_layers)}
+    architecture["source"] = fingerprint({}, {key: value for key, value in source.items() if key[0] != "_"})
     encoder = ImageEncoder(model, pooled_layers)
     return Pretrained(encoder, {"library": "transformers", **architecture}, _preprocessing(view))
 
@@ -84,9 +96,10 @@ def rebuild(architecture: Record, weights: Mapping[str, Tensor]) -> nn.Module:
     model_class = _model_class(architecture["name"])
     known = inspect.signature(model_class.config_class).parameters
     arguments = {key: value for key, value in architecture["arguments"].items() if key in known and key[0] != "_"}
-    state = {key.removeprefix("model."): value for key, value in weights.items()}
     with quiet_transformers():
-        model = _complete(model_class, None, config=model_class.config_class(**arguments), state_dict=state)
+        model = complete_model(
+            model_class, None, config=model_class.config_class(**arguments), state_dict=dict(weights)
+        )
     return ImageEncoder(model, architecture["pooled_layers"])
 
 
@@ -98,14 +111,6 @@ def _model_class(model_type: str) -> Any:
             f"A {model_type!r} model cannot be a backbone. Choose a DINOv2, SigLIP, CLIP or ResNet, or a timm name."
         )
     return getattr(transformers, _CLASSES[model_type])
-
-
-def _complete(model_class: Any, name: str | None, **arguments: object) -> Any:
-    """The library fills missing weights with random ones, and only warns."""
-    model, report = model_class.from_pretrained(name, output_loading_info=True, **arguments)
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-        raise CocgeError(f"{name or 'The backbone'} lacks the weights {listing(missing)}. Restore them from a copy.")
-    return model.float()
 
 
 def _preprocessing(view: Record) -> Preprocessing:

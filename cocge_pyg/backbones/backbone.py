@@ -37,7 +37,7 @@ class Backbone(nn.Module):
         except (RuntimeError, AssertionError) as error:
             raise CocgeError(
                 f"The backbone {name!r} cannot take images of {preprocessing.crop} pixels ({reason(error)}). "
-                "Set preprocessing=backbone and leave image_size out."
+                "Leave out image_size and any preprocessing setting."
             ) from error
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -48,24 +48,31 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Changes with the weights, the architecture or the preprocessing; not with the name."""
-        return fingerprint(self.network.state_dict(), [self.architecture, asdict(self.preprocessing)])
+        # transformers spells its arguments out differently from release to release; "source" stands for them.
+        lasting = self.architecture | ({"arguments": None} if "source" in self.architecture else {})
+        return fingerprint(self.weights(), [lasting, asdict(self.preprocessing)])
+
+    def weights(self, prefix: str = "") -> dict[str, Tensor]:
+        """Under names that other releases of the network's library can read."""
+        network = self.network
+        state = network.hub_weights() if isinstance(network, _transformers.ImageEncoder) else network.state_dict()
+        return {prefix + name: value for name, value in state.items()}
 
     def describe(self) -> Record:
         return {"name": self.name, "architecture": self.architecture, "preprocessing": asdict(self.preprocessing)}
 
     @classmethod
     def restore(cls, description: Record, weights: Mapping[str, Tensor]) -> "Backbone":
-        """From :meth:`describe` and ``state_dict()``, with no download."""
+        """From :meth:`describe` and :meth:`weights`, with no download."""
         architecture = description["architecture"]
         fields: Record = {k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()}
-        state = {key.removeprefix("network."): value for key, value in weights.items()}
         with torch.random.fork_rng(devices=[]):
             if architecture["library"] == "transformers":
-                network = _transformers.rebuild(architecture, state)
+                network = _transformers.rebuild(architecture, weights)
             else:
                 builders = {"timm": _timm.untrained, "torchvision": _torchvision.untrained, "cocge": _small_cnn}
                 network = builders[architecture["library"]](architecture)
-                network.load_state_dict(state)
+                network.load_state_dict(weights)
             return cls(description["name"], network, architecture, Preprocessing(**fields))
 
 
@@ -82,14 +89,15 @@ def load_backbone(
         name: A timm name (``resnet18.a1_in1k``), the hub name of a DINOv2, SigLIP, CLIP or ResNet of the transformers
             library (``facebook/dinov2-small``), a folder with either kind's files,
             ``torchvision/resnet18.IMAGENET1K_V1``, or ``small-cnn``, which is untrained and needs no network.
-        preprocessing: The weights' own, the paper's, or the weights' own on the ``whole`` image, with no crop.
+        preprocessing: The weights' own, the paper's resize and crop, or the ``whole`` image with no crop.
         image_size: Scales the resize and the crop so that the crop has this side.
         pooled_layers: Layers of a transformers model, counted from 1, whose mean patch is added to the features.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         network, architecture, own = _pretrained(name, pooled_layers)
-    named = {"backbone": own, "paper": Preprocessing(), "whole": replace(own, resize=own.crop, whole=True)}
+    paper = Preprocessing(mean=own.mean, std=own.std)
+    named = {"backbone": own, "paper": paper, "whole": replace(own, resize=own.crop, whole=True)}
     chosen = named[preprocessing] if isinstance(preprocessing, str) else preprocessing
     if image_size is not None:
         chosen = replace(chosen, resize=round(chosen.resize * image_size / chosen.crop), crop=image_size)
@@ -99,7 +107,7 @@ def load_backbone(
 def _pretrained(name: str, pooled_layers: Sequence[int]) -> Pretrained:
     folder = Path(name).expanduser()
     if name != SMALL_CNN and folder.is_dir():
-        if (folder / "preprocessor_config.json").is_file():
+        if any((folder / f"{prefix}processor_config.json").is_file() for prefix in ("pre", "")):
             return _transformers.load(str(folder), pooled_layers)
     elif re.fullmatch(r"(?!timm/|torchvision/)\w[\w.-]*/[\w.-]+(?<!\.t7)", name):
         return _transformers.load(name, pooled_layers)

@@ -70,7 +70,8 @@ class CaptionCheckpoint(nn.Module):
 
     def save(self, path: Path) -> None:
         record = {"config": self.config.to_dict(), "words": self.vocabulary.words, "backbone": self.backbone.describe()}
-        write_atomically(path, pack(self.state_dict(), record, kind=_KIND, version=_VERSION))
+        tensors = _without_backbone(self.state_dict()) | self.backbone.weights(prefix="backbone.")
+        write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
 
     @classmethod
     def load(cls, path: str | Path) -> "CaptionCheckpoint":
@@ -83,8 +84,7 @@ class CaptionCheckpoint(nn.Module):
             config = CaptionConfig().updated(**record["config"])
             backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
             loaded = cls(config, Vocabulary(record["words"]), RegionBackbone(backbone, config.grid))
-            own = {name: value for name, value in tensors.items() if not name.startswith("backbone.")}
-            loaded.load_state_dict(own | backbone.state_dict(prefix="backbone."))
+            loaded.load_state_dict(_without_backbone(tensors) | backbone.state_dict(prefix="backbone."))
         except CocgeError as error:
             raise CocgeError(f"{path}: {error}") from error
         except (KeyError, TypeError, RuntimeError) as error:
@@ -92,3 +92,7 @@ class CaptionCheckpoint(nn.Module):
                 f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy."
             ) from error
         return loaded
+
+
+def _without_backbone(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: value for name, value in tensors.items() if not name.startswith("backbone.")}

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from cocge_pyg.captioning.tokens import Words, split_caption
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.delimited import column_key, read_columns
-from cocge_pyg.data.labels import split_name
+from cocge_pyg.data.labels import group_name, split_name
 from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.errors import CocgeError, unknown
 
-_COLUMNS = ("image", "caption", "split")
+_COLUMNS = ("image", "caption", "split", "group")
 _MOST_WORDS, _MOST_HELD_OUT, _PROBLEMS_SHOWN = 200, 5000, 5
 
 
@@ -57,26 +57,29 @@ class _Row(NamedTuple):
     image: str
     caption: str
     split: str
+    group: str = ""
 
 
-def read_captions(path: str | Path, images: str | Path | None = None, columns: Sequence[str] = ()) -> CaptionData:
+def read_captions(
+    path: str | Path, images: str | Path | None = None, columns: Sequence[str] = (), *, also_in: Path | None = None
+) -> CaptionData:
     """Without a validation split, a tenth of the training images is held out; without any split, another for the test.
 
     Args:
-        images: The images' folder; by default the file's own, or ``images`` in it.
+        images: The images' folder; by default the file's own, ``images`` in it, or ``also_in``.
     """
     path, problems = Path(path), list[str]()
     if path.suffix.lower() == ".json":
         rows = list(_json_rows(path, problems))
     else:
-        cells, problems = read_columns(path, _wanted(columns), max(2, len(columns)))
+        cells, problems = read_columns(path, _wanted(columns), max(2, len(columns)), prose=True)
         rows = [_Row(where, *values) for where, values in cells]
-    folder = _image_folder(path, rows) if images is None else Path(images)
+    folder = _image_folder(path, rows, also_in) if images is None else Path(images)
     captions, first = _grouped(rows, folder, problems)
     if problems:
         more = len(problems) - _PROBLEMS_SHOWN
         raise CocgeError(" ".join(problems[:_PROBLEMS_SHOWN]) + f" There are {more} more problems." * (more > 0))
-    members = _with_held_out({image: row.split for image, row in first.items()})
+    members = _with_held_out(first)
     if min(len(members["train"]), len(members["val"])) < 2:
         raise CocgeError(f"{path}: training and validation each need two images or more. Add some.")
     splits = {
@@ -88,16 +91,16 @@ def read_captions(path: str | Path, images: str | Path | None = None, columns: S
 
 def _wanted(columns: Sequence[str]) -> list[str]:
     names = [*map(clean_name, columns)]
-    if len(names) not in (0, 2, 3) or len(set(filter(None, map(column_key, names)))) < len(names):
+    if len(names) not in (0, 2, 3, 4) or len(set(filter(None, map(column_key, names)))) < len(names):
         raise CocgeError(
             f"The columns are {','.join(columns)!r}. Name the image's and the caption's, such as file,text; "
-            "then the split's, if you have one."
+            "then, if you have them, those of the split and the group."
         )
     return [*names, *_COLUMNS[len(names) :]]
 
 
-def _image_folder(path: Path, rows: Sequence[_Row]) -> Path:
-    finders = FileFinder(path.parent), FileFinder(path.parent / "images")
+def _image_folder(path: Path, rows: Sequence[_Row], also_in: Path | None) -> Path:
+    finders = [FileFinder(folder) for folder in (path.parent, path.parent / "images", also_in) if folder]
     return max(finders, key=lambda files: sum(files.find(row.image) is not None for row in rows[:100])).folder
 
 
@@ -105,10 +108,12 @@ def _grouped(rows: Sequence[_Row], folder: Path, problems: list[str]) -> tuple[d
     """Each image's captions, and its first row with the split's usual name."""
     captions: dict[str, list[Words]] = {}
     first: dict[str, _Row] = {}
+    groups: dict[str, _Row] = {}
     files, found, spellings = FileFinder(folder), dict[str, str | None](), dict[str, str]()
     has_splits = any(row.split for row in rows)
     for row in rows:
         words, split = split_caption(row.caption), split_name(clean_name(row.split)).replace("restval", "train")
+        group = group_name(row.group)
         if is_new := row.image not in found:
             name = files.find(row.image)
             found[row.image] = name and spellings.setdefault(plain_path(folder / name), name)
@@ -121,21 +126,29 @@ def _grouped(rows: Sequence[_Row], folder: Path, problems: list[str]) -> tuple[d
         elif (image := found[row.image]) is None:
             if is_new:
                 problems.append(f"{row.where}: there is no file {folder / row.image}. Correct that, or give --images.")
-        elif (earlier := first.setdefault(image, row._replace(split=split))).split != split:
+        elif (earlier := first.setdefault(image, row._replace(split=split, group=group))).split != split:
             problems.append(f"{row.where}: {image} has another split at {earlier.where}. Keep an image in one split.")
+        elif group and (earlier := groups.setdefault(group, first[image])).split != split:
+            problems.append(f"{row.where}: the group {group!r} has another split at {earlier.where}. Keep it in one.")
         else:
             captions.setdefault(image, []).append(words)
     return captions, first
 
 
-def _with_held_out(given: dict[str, str]) -> dict[str, list[str]]:
-    """The names decide, so that runs with other seeds share their test images."""
-    members = {name: sorted(image for image, split in given.items() if (split or "train") == name) for name in SPLITS}
-    pool = sorted(members["train"], key=lambda image: hashlib.sha256(image.encode(errors="replace")).digest())
-    count = max(2, min(_MOST_HELD_OUT, len(pool) // 10))
-    for name in () if members["val"] else ("val",) if any(given.values()) else ("val", "test"):
-        members[name], pool = sorted(pool[:count]), pool[count:]
-    return members | {"train": sorted(pool)}
+def _with_held_out(rows: dict[str, _Row]) -> dict[str, list[str]]:
+    """By whole groups. The names decide, so that runs with other seeds share their test images."""
+    members = {name: [image for image, row in rows.items() if (row.split or "train") == name] for name in SPLITS}
+    groups: dict[bytes, list[str]] = {}
+    for image in members["train"]:
+        groups.setdefault(hashlib.sha256((rows[image].group or image).encode(errors="replace")).digest(), []).append(
+            image
+        )
+    pool, count = [groups[key] for key in sorted(groups)], max(2, min(_MOST_HELD_OUT, len(members["train"]) // 10))
+    for name in () if members["val"] else ("val",) if any(row.split for row in rows.values()) else ("val", "test"):
+        while pool and len(members[name]) < count:
+            members[name] += pool.pop()
+    members["train"] = [image for group in pool for image in group]
+    return {name: sorted(images) for name, images in members.items()}
 
 
 def _json_rows(path: Path, problems: list[str]) -> Iterator[_Row]:

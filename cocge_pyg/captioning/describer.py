@@ -80,5 +80,6 @@ class Describer:
         )
         texts = judge.embed_captions(found.flatten(0, 1)).unflatten(0, scores.shape)
         contrast = judge.embed_images(inputs) - judge.embed_images(networks.standardised(other))
+        contrast *= contrast.norm(dim=1, keepdim=True) > 1e-4  # Against itself, an image gets its likeliest caption.
         gains = (texts * contrast[:, None]).sum(dim=2).masked_fill(scores.isinf(), -math.inf)
         return found[torch.arange(len(found), device=found.device), gains.argmax(dim=1)]

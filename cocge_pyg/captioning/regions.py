@@ -29,6 +29,8 @@ class RegionBackbone(Backbone):
 
     def forward(self, pixels: Tensor) -> Tensor:
         whole, last = self._with_last_map(pixels)
+        if not isinstance(last, Tensor) or (last.dim() == 3 and last.shape[1] < 4):
+            raise self._no_map()
         if last.dim() == 3:  # A transformer's patches come after its class and register tokens.
             side = math.isqrt(last.shape[1])
             last = last[:, -(side**2) :].transpose(1, 2).unflatten(2, (side, side))
@@ -43,7 +45,10 @@ class RegionBackbone(Backbone):
         """``[N, 1 + R, F]``."""
         return FeatureCache(self).get(paths, progress=progress).view(-1, *self.shape)
 
-    def _with_last_map(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def _no_map(self) -> CocgeError:
+        return CocgeError(f"{self.name} has no map to take regions from. Choose another --backbone.")
+
+    def _with_last_map(self, pixels: Tensor) -> tuple[Tensor, Any]:
         network: Any = self.network
         if self.architecture["library"] == "timm":
             last = network.forward_features(self.preprocessing.normalize(pixels))
@@ -55,6 +60,6 @@ class RegionBackbone(Backbone):
         elif pools := [module for module in network.modules() if isinstance(module, nn.AdaptiveAvgPool2d)]:
             hook = pools[-1].register_forward_pre_hook(lambda _, inputs: maps.append(inputs[0]))
         else:
-            raise CocgeError(f"{self.name} has no map to take regions from. Choose another --backbone.")
+            raise self._no_map()
         with hook:
             return super().forward(pixels), maps[-1]

@@ -59,8 +59,15 @@ class CaptionFolder:
     def config(self) -> CaptionConfig:
         return CaptionConfig().updated(**self._read_description()["config"])
 
+    def finished_stages(self) -> tuple[str, ...]:
+        """Those that the model was made from."""
+        return STAGES[:-1] if self.config().objective == "mle" else STAGES
+
+    def images(self) -> Path:
+        return self.path / str(self._read_description()["images"])
+
     def data(self, images: str | Path | None = None) -> CaptionData:
-        folder = self.path / str(self._read_description()["images"]) if images is None else Path(images)
+        folder = self.images() if images is None else Path(images)
         if not folder.is_dir():
             raise CocgeError(f"{folder} is missing. Say where the run's images are now with --images.")
         record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)

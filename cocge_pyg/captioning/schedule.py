@@ -11,7 +11,7 @@ from cocge_pyg._storage import Record
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import CaptionSplit
-from cocge_pyg.captioning.decoding import greedy
+from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum
 from cocge_pyg.captioning.objectives import caption_reward, likelihood_loss, self_critical_loss
 from cocge_pyg.captioning.stages import Stage
@@ -127,6 +127,6 @@ class Schedule:
         order = torch.randperm(len(self.val.features), generator=torch.Generator().manual_seed(0))
         for rows in order.tensor_split(math.ceil(len(order) / self.config.batch_size)):
             features = self.val.inputs(rows)
-            captions = greedy(model, features, self.config.max_words)
+            captions = beam_search(model, features, self.config.max_words, 1, readable=True)[0][:, 0]
             rewards.append(self._reward(rows, features, self.val.cider, captions, tuned=tuned))
         return float(torch.cat(rewards).mean())

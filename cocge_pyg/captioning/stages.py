@@ -79,7 +79,11 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
                 losses.append(loss.detach())
         network.eval()
         if not math.isfinite(mean := float(torch.stack(losses).mean())):
-            raise CocgeError(f"The loss became NaN or infinite in the stage {stage.name}. Lower lr, and train anew.")
+            rate = "tune_lr" if stage.name == "tune" else "lr"
+            raise CocgeError(
+                f"The loss became NaN or infinite in the stage {stage.name}. "
+                f"Lower {rate}, and train into a new folder with --from."
+            )
         with torch.no_grad():
             merit = stage.merit()
         if kept := all(merit > row["merit"] for row in history):

@@ -15,6 +15,7 @@ from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.schedule import Examples, Schedule
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
+from cocge_pyg.data.images import check_images
 from cocge_pyg.distributed import choose_device
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.features import file_digest
@@ -44,22 +45,26 @@ def train_captioner(
     """
     folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
     config = config or starting_config(out, donated_config(start_from), resume)
-    captions = read_captions(data, images, config.columns)
+    earlier = folder if resume and folder.description.exists() else donor
+    captions = read_captions(data, images, config.columns, also_in=earlier and earlier.images())
     with RunFolder(out).locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)
         stages = list(schedule.stages())
         if not overwrite:
             _check_resumable(stages, folder)
-        # Read first: the donor may be the very folder that is overwritten.
-        gifts = {} if donor is None else _agreeing(stages, donor)
-        for path in folder.trained_files if overwrite else ():
-            path.unlink()
+        gifts = [] if donor is None else _agreeing(stages, donor)
+        kept = [folder.stage(name) for name in gifts] if donor and donor.path.samefile(folder.path) else []
+        # Without its model a folder counts as unfinished, so no kill leaves new settings beside an old model.
+        for path in folder.trained_files:
+            if path == folder.model or (overwrite and path not in kept):
+                path.unlink()
         folder.describe(config, captions)
+        for name in gifts:
+            if donor and not folder.stage(name).exists():
+                write_atomically(folder.stage(name), donor.stage(name).read_bytes())
         networks, history = schedule.networks, []
         for stage in stages:
-            if stage.name in gifts and not folder.stage(stage.name).exists():
-                write_atomically(folder.stage(stage.name), gifts[stage.name])
             history += train_stage(stage, folder.stage(stage.name), len(captions.split("train")), progress)
             if stage.network is networks.mle:
                 networks.captioner.load_state_dict(networks.mle.state_dict())
@@ -83,6 +88,7 @@ def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedu
         raise CocgeError(f"No word is in the training captions {config.min_count} times. Lower min_count.")
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
     logger.info("Images: %s. Words: %s.", sizes, f"{len(vocabulary.words):,}")
+    check_images(data.paths("test"))  # Now, and not after training.
     whole = load_backbone(config.backbone, preprocessing="whole", image_size=config.image_size)
     networks = CaptionCheckpoint(config, vocabulary, RegionBackbone(whole, config.grid)).to(device)
     paths = data.paths("train") + data.paths("val")
@@ -95,7 +101,7 @@ def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedu
 
 def _check_resumable(stages: Sequence[Stage], folder: CaptionFolder) -> None:
     stored = [stage for stage in stages if folder.stage(stage.name).exists()]
-    if folder.model.exists() and not stored:
+    if folder.model.exists() and not all(folder.stage(name).exists() for name in folder.finished_stages()):
         raise CocgeError(f"{folder.path} has lost its stages' files, so it cannot go on. Choose another --out.")
     if folder.stage("tune").exists() and stages[-1].name != "tune":
         raise CocgeError(f"{folder.path} has been fine-tuned. For objective=mle, choose another --out, with --from.")
@@ -107,14 +113,14 @@ def _check_resumable(stages: Sequence[Stage], folder: CaptionFolder) -> None:
             )
 
 
-def _agreeing(stages: Sequence[Stage], donor: CaptionFolder) -> dict[str, bytes]:
+def _agreeing(stages: Sequence[Stage], donor: CaptionFolder) -> list[str]:
     donor.config()  # Refuses a folder that holds no run.
-    gifts = {}
+    gifts = []
     for stage in stages:
         if (path := donor.stage(stage.name)).exists():
             if changed := differences(stage, path):
                 logger.info("%s is not taken from %s, which has %s.", stage.name, donor.path, "; ".join(changed))
             else:
                 logger.info("%s is taken from %s.", stage.name, donor.path)
-                gifts[stage.name] = path.read_bytes()
+                gifts.append(stage.name)
     return gifts

@@ -66,7 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise
-        return _fail("Out of memory. Lower batch_size or memory_budget_mib with --set.")
+        settings = "batch_size, grid or width" if args.command is caption.run else "batch_size or memory_budget_mib"
+        return _fail(f"Out of memory. Lower {settings} with --set.")
     except KeyboardInterrupt:
         return _fail("Interrupted. A training run goes on with --resume.", status=130)
     finally:

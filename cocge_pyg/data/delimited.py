@@ -11,12 +11,16 @@ from cocge_pyg.errors import CocgeError, listing
 
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
+_IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif)\b", re.IGNORECASE)
 
 
-def read_columns(path: Path, wanted: Sequence[str], needed: int) -> tuple[list[tuple[str, list[str]]], list[str]]:
+def read_columns(
+    path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False
+) -> tuple[list[tuple[str, list[str]]], list[str]]:
     """Each row's place and its ``wanted`` cells, and the problems of the other rows.
 
     The first ``needed`` columns must exist; the others' cells are empty if they do not. Every cell is text.
+    A cell with a line break and a separator is taken for a stray quote; in ``prose``, only if it also names an image.
     """
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise CocgeError(f"{path} is a spreadsheet. Save it as CSV.")
@@ -37,7 +41,8 @@ def read_columns(path: Path, wanted: Sequence[str], needed: int) -> tuple[list[t
                 )
                 continue
             values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
-            if any("\n" in value and separator in value for value in values):
+            wrapped = [value for value in values if "\n" in value and separator in value]
+            if any(not prose or _IMAGE_NAME.search(value) for value in wrapped):
                 problems.append(f"{path}, line {line}: a quote runs on into the next rows. Close it, or remove it.")
             else:
                 rows.append((f"{path}, line {line}", values))

@@ -26,6 +26,12 @@ def split_name(text: str) -> str:
     return _SPLIT_NAMES.get(name, name)
 
 
+def group_name(text: str) -> str:
+    """Empty for the ways to write "none"."""
+    name = clean_name(text).casefold()
+    return "" if name in _NO_GROUP else name
+
+
 @dataclass(frozen=True)
 class Entry:
     """``where`` names its place in errors. An empty ``split`` or ``group`` is none."""
@@ -67,8 +73,7 @@ class Labels:
                     "Correct the path, or remove the row."
                 )
             else:
-                group = clean_name(entry.group).casefold()
-                entries.append(replace(entry, image=image, split=split, group="" if group in _NO_GROUP else group))
+                entries.append(replace(entry, image=image, split=split, group=group_name(entry.group)))
         entries = entries if from_program else _without_repeats(_respelled(entries), self.image_folder, problems)
         problems += _straddling_groups(entries) + self._unshown_primitives(entries)
         if not entries and not problems:

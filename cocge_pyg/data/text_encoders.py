@@ -6,18 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cocge_pyg._hub import quiet_transformers
+from cocge_pyg._hub import complete_model, quiet_transformers
 from cocge_pyg.errors import CocgeError, reason
 
 _TOWERS = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
 
 
-class TextEncoder:
-    """A hub name or a folder. A tower gives its own embedding, any other model the mean over the tokens.
+def has_text_tower(name: str) -> bool:
+    import transformers
 
-    Attributes:
-        is_tower: Whether the vectors lie in the space of the same model's image features.
-    """
+    try:
+        return transformers.PretrainedConfig.get_config_dict(name)[0].get("model_type") in _TOWERS
+    except (OSError, ValueError):
+        return False
+
+
+class TextEncoder:
+    """A hub name or a folder. A tower gives its own embedding, any other model the mean over the tokens."""
 
     def __init__(self, name: str) -> None:
         import transformers
@@ -26,13 +31,15 @@ class TextEncoder:
         try:
             with torch.random.fork_rng(devices=[]), quiet_transformers():
                 config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-                self._kind, self.is_tower = config.model_type, config.model_type in _TOWERS
-                if hasattr(config, "projection_dim") and self.is_tower:
+                self._kind, self._is_tower = config.model_type, config.model_type in _TOWERS
+                if hasattr(config, "projection_dim") and self._is_tower:
                     config.text_config.projection_dim = config.projection_dim
                 loader = getattr(transformers, _TOWERS.get(self._kind, "AutoModel"))
-                options = {"config": config.text_config} if self.is_tower else {"trust_remote_code": False}
-                model = loader.from_pretrained(name, use_safetensors=True, **options).float().eval()
+                options = {"config": config.text_config} if self._is_tower else {"trust_remote_code": False}
+                model = complete_model(loader, name, use_safetensors=True, **options)
                 self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        except CocgeError:
+            raise
         except Exception as error:  # The hub client raises many unrelated types.
             raise CocgeError(
                 f"{name!r} is neither a file of word vectors nor a text encoder that loads ({reason(error)}). "
@@ -57,7 +64,10 @@ class TextEncoder:
         """``[N, F]``. More than one phrase at a time needs a tokenizer that can pad."""
         if self._kind == "siglip":  # It was trained on unmasked padding, and reads its embedding off the last place.
             length = self._model.config.max_position_embeddings
-            tokens = self._tokenizer(list(phrases), padding="max_length", max_length=length, truncation=True)
+            lower = [
+                phrase.lower() for phrase in phrases
+            ]  # As in its training; SigLIP 2's tokenizer leaves that to us.
+            tokens = self._tokenizer(lower, padding="max_length", max_length=length, truncation=True)
             pooled: Tensor = self._model(torch.tensor(tokens["input_ids"], device=self._model.device)).pooler_output
             return pooled
         tokens = self._tokenizer(list(phrases), return_tensors="pt", padding=len(phrases) > 1, truncation=True)
@@ -65,7 +75,7 @@ class TextEncoder:
         output = self._model(input_ids=ids, attention_mask=mask)
         vectors: Tensor = (
             output.text_embeds
-            if self.is_tower
+            if self._is_tower
             else (output.last_hidden_state * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
         )
         return vectors

@@ -48,6 +48,8 @@ def test_against_chooses_the_candidate_with_the_widest_gap(caption_run, dots):
         own, other = networks.judge(inputs, candidates)
     expected = networks.vocabulary.decode(candidates)[(own - other).argmax()]
     assert Describer.load(caption_run).describe(paths[0], against=paths[1])[0].caption == " ".join(expected)
+    describer = Describer.load(caption_run)
+    assert describer.describe(paths, against=paths[1])[1] == describer.describe(paths[1], beam=20)[0]
 
 
 def test_accuracy_counts_the_pairs_that_the_judge_gets_right(caption_run):

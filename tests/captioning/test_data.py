@@ -71,3 +71,18 @@ def test_a_bad_row_is_named(folder, name, content, message):
 
 def test_words_keep_their_marks():
     assert split_caption("Cafe\u0301 कुत्ता ‘dog’s’ <b>") == ("café", "कुत्ता", "dog's", "b")
+
+
+def test_a_group_stays_in_one_split(folder):
+    rows = "".join(f"{name},a dog,g{index % 5}\n" for index, name in enumerate(NAMES))
+    splits = read(folder, "a.csv", f"image,caption,group\n{rows}").splits.values()
+    assert [len({NAMES.index(name) % 5 for name in split.images}) for split in splits] == [3, 1, 1]
+    with pytest.raises(CocgeError, match="line 3: the group 'g' has another split"):
+        read(folder, "a.csv", "image,caption,split,group\n1.png,a,train,g\n2.png,a,test,G")
+
+
+def test_a_caption_may_have_lines_but_not_swallow_rows(folder):
+    rows = "".join(f'{name},"a dog,\nrunning"\n' for name in NAMES)
+    assert read(folder, "a.csv", f"image,caption\n{rows}").split("val").captions[0] == (("a", "dog", "running"),)
+    with pytest.raises(CocgeError, match="line 2: a quote runs on"):
+        read(folder, "a.csv", 'image,caption\n1.png,"a dog\n2.png,a cat"')

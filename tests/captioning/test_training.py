@@ -5,7 +5,7 @@ import torch
 
 from cocge_pyg import CocgeError
 from cocge_pyg.backbones import load_backbone
-from cocge_pyg.captioning import stages, train_captioner
+from cocge_pyg.captioning import stages, train_captioner, training
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import read_captions
 from cocge_pyg.captioning.regions import RegionBackbone
@@ -79,3 +79,21 @@ def test_regions_are_the_cells_of_the_map_whose_mean_is_the_feature():
     rows = backbone(pixels).unflatten(1, backbone.shape)
     torch.testing.assert_close([rows[:, 0], rows[:, 1:].mean(dim=1)], [plain(pixels)] * 2)
     assert len({plain.fingerprint(), backbone.fingerprint(), RegionBackbone(plain, 3).fingerprint()}) == 3
+
+
+@pytest.mark.parametrize("start", [{"resume": True}, {"overwrite": True}])
+def test_a_kill_leaves_no_old_model_and_loses_no_stage(start, dots, tiny, caption_run, tmp_path, monkeypatch):
+    run = shutil.copytree(caption_run, tmp_path / "run")
+    monkeypatch.setattr(training, "train_stage", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train_captioner(dots, run, tiny.updated(tune_epochs=9), start_from=run, **start)
+    assert sorted(path.stem[:5] for path in run.glob("*.safetensors")) == ["stage"] * 4
+
+
+def test_resuming_remembers_the_images_and_a_bad_test_image_shows_at_once(dots, tiny, tmp_path):
+    table, folder = shutil.copy(dots, tmp_path), shutil.copytree(dots.parent, tmp_path / "elsewhere")
+    history = train_captioner(table, tmp_path / "run", tiny, images=folder)
+    assert train_captioner(table, tmp_path / "run", resume=True) == history
+    read_captions(table, folder).paths("test")[0].write_text("no image")
+    with pytest.raises(CocgeError, match="corrupt"):
+        train_captioner(table, tmp_path / "other", tiny, images=folder)
