@@ -6,14 +6,14 @@ from study import FIGURES
 from cocge_pyg import Config, evaluate
 from cocge_pyg.config import parse_assignments
 
-# A few epochs at the paper's rates and crops would barely start. These were set beforehand, with no search.
+# A few epochs at the paper's rates and crops would barely start. These values come from no search.
 SHORT = {
     "backbone": "microsoft/resnet-18",
     "finetune": True,
     "preprocessing": "whole",
     "image_size": 96,
     "min_crop_area": 0.6,
-    "epochs": 3,
+    "epochs": 5,
     "warmup": 1,
     "batch_size": 64,
     "lr": 1e-3,
