@@ -46,7 +46,7 @@ def train_captioner(
     folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
     config = config or starting_config(out, donated_config(start_from), resume)
     earlier = folder if resume and folder.description.exists() else donor
-    captions = read_captions(data, images, config.columns, also_in=earlier and earlier.images())
+    captions = read_captions(data, images, config.columns, also_in=earlier.images() if earlier else None)
     with RunFolder(out).locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)
