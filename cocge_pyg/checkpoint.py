@@ -1,5 +1,7 @@
 """A trained model with all that is needed to use it, in one file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -93,11 +95,8 @@ class Checkpoint:
     @classmethod
     def load(cls, path: str | Path) -> "Checkpoint":
         """From a run folder or its ``model.safetensors``: on the CPU, in evaluation mode, with no download."""
-        path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-        if not path.is_file():
-            raise CocgeError(f"{path} is missing. Give the folder of a run that has finished at least one epoch.")
-        tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
-        try:
+        cure = "Give the folder of a run that has finished at least one epoch."
+        with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
             backbone = record["backbone"] and Backbone.restore(record["backbone"], section(tensors, "backbone."))
             config, space = Config.from_dict(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
@@ -106,11 +105,22 @@ class Checkpoint:
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.temperature, loaded.word_sources = record["temperature"], tuple(record["word_sources"])
             loaded.factors = record["factors"][0], record["factors"][1]
-        except CocgeError as error:
-            raise CocgeError(f"{path}: {error}") from error
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise CocgeError(
-                f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy."
-            ) from error
         loaded.model.eval()
         return loaded
+
+
+@contextmanager
+def model_file(
+    path: str | Path, *, kind: str, version: int, if_missing: str
+) -> Iterator[tuple[dict[str, Tensor], Record]]:
+    """The content of a run's model file. An error in building a model from it names the file."""
+    path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise CocgeError(f"{path} is missing. {if_missing}")
+    content = unpack(path.read_bytes(), source=path, kind=kind, version=version)
+    try:
+        yield content
+    except CocgeError as error:
+        raise CocgeError(f"{path}: {error}") from error
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise CocgeError(f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy.") from error

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg._storage import pack, section, unpack, write_atomically
+from cocge_pyg._storage import pack, section, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner
 from cocge_pyg.captioning.config import CaptionConfig
@@ -14,8 +14,7 @@ from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.captioning.judge import Judge
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.tokens import Vocabulary
-from cocge_pyg.checkpoint import MODEL_FILE
-from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.checkpoint import model_file
 
 _KIND, _VERSION = "cocge captioner", 1
 IMAGES_AT_ONCE = 128
@@ -76,21 +75,12 @@ class CaptionCheckpoint(nn.Module):
     @classmethod
     def load(cls, path: str | Path) -> "CaptionCheckpoint":
         """From a run folder or its ``model.safetensors``: on the CPU, with no download."""
-        path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
-        if not path.is_file():
-            raise CocgeError(f"{path} is missing. Give the folder of a finished run, or finish it with --resume.")
-        tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
-        try:
+        cure = "Give the folder of a finished run, or finish it with --resume."
+        with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
             config = CaptionConfig().updated(**record["config"])
             backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
             loaded = cls(config, Vocabulary(record["words"]), RegionBackbone(backbone, config.grid))
             loaded.load_state_dict(_without_backbone(tensors) | backbone.state_dict(prefix="backbone."))
-        except CocgeError as error:
-            raise CocgeError(f"{path}: {error}") from error
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise CocgeError(
-                f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy."
-            ) from error
         return loaded
 
 
