@@ -11,7 +11,7 @@ import torch
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 
-from cocge_pyg.captioning import CiderD
+from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import read_captions
 from cocge_pyg.captioning.tokens import Vocabulary
 

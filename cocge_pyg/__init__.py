@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from cocge_pyg.checkpoint import Checkpoint
     from cocge_pyg.config import Config
     from cocge_pyg.errors import CocgeError
-    from cocge_pyg.evaluation import evaluate, evaluate_model
+    from cocge_pyg.evaluation import Evaluation, evaluate, evaluate_model
     from cocge_pyg.fitting import fit
     from cocge_pyg.graph import (
         AddEdges,
@@ -18,16 +18,16 @@ if TYPE_CHECKING:
         build_graph,
         to_heterogeneous,
     )
-    from cocge_pyg.inspection import inspect_data
+    from cocge_pyg.inspection import Inspection, inspect_data
     from cocge_pyg.knowledge import Knowledge
-    from cocge_pyg.metrics import CompositionMetric, Metrics
+    from cocge_pyg.metrics import CompositionMetric, Curve, Metrics
     from cocge_pyg.models import CoCGE
     from cocge_pyg.nn import Execution, GCNEncoder
-    from cocge_pyg.predictor import Predictor
+    from cocge_pyg.predictor import Choice, Match, Prediction, Predictor
     from cocge_pyg.report import write_report
     from cocge_pyg.rho import feasibility, hard_mask
     from cocge_pyg.space import CompositionSpace
-    from cocge_pyg.training import train
+    from cocge_pyg.training import TrainingResult, train
     from cocge_pyg.zero_shot import evaluate_zero_shot
 
 __version__ = "0.1.0.dev0"
@@ -36,19 +36,26 @@ __all__ = [
     "AddEdges",
     "ApplyFeasibility",
     "Checkpoint",
+    "Choice",
     "CoCGE",
     "CocgeError",
     "CompositionMetric",
     "CompositionSpace",
     "Config",
+    "Curve",
     "EdgeType",
     "EdgeWeights",
+    "Evaluation",
     "Execution",
     "GCNEncoder",
+    "Inspection",
     "Knowledge",
+    "Match",
     "Metrics",
     "NodeType",
+    "Prediction",
     "Predictor",
+    "TrainingResult",
     "build_graph",
     "evaluate",
     "evaluate_model",
@@ -85,6 +92,8 @@ _HOMES = (
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("captioning", "cli", "models", "nn"):
+        return import_module(f"{__name__}.{name}")
     if name in __all__:
         for home in _HOMES:
             if hasattr(module := import_module(f"{__name__}.{home}"), name):

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from cocge_pyg import __version__
 from cocge_pyg.errors import CocgeError, reason
 
 Record = dict[str, Any]
@@ -33,9 +35,24 @@ def write_atomically(path: Path, content: bytes) -> None:
         ) from error
 
 
+def _header(kind: str, version: int) -> Record:
+    return {"format": kind, "version": version, "written_by": __version__}
+
+
+@contextmanager
+def restoring(path: Path) -> Iterator[None]:
+    """Name the file in any error that comes of using its content."""
+    try:
+        yield
+    except CocgeError as error:
+        raise CocgeError(f"{path}: {error}") from error
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise CocgeError(f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy.") from error
+
+
 def pack(tensors: Mapping[str, Tensor], record: Record, *, kind: str, version: int) -> bytes:
     """Serialise tensors and a JSON record as one safetensors file."""
-    header = json.dumps({"format": kind, "version": version, **record}, allow_nan=False)
+    header = json.dumps(_header(kind, version) | record, allow_nan=False)
     return safetensors.torch.save(
         {name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()},
         metadata={"cocge": header},
@@ -72,13 +89,15 @@ def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tenso
 
 
 def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
-    text = json.dumps({"format": kind, "version": version, **record}, indent=2, ensure_ascii=False, allow_nan=False)
+    text = json.dumps(_header(kind, version) | record, indent=2, ensure_ascii=False, allow_nan=False)
     write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def read_json(path: Path, *, kind: str, version: int) -> Record:
     try:
         record: Record = json.loads(path.read_bytes())
+    except FileNotFoundError as error:
+        raise CocgeError(f"{path} is missing. Check the path, or restore it from a copy.") from error
     except (ValueError, RecursionError) as error:
         raise CocgeError(f"{path}: damaged ({reason(error)}). Restore it from a copy.") from error
     check_format(record, source=path, kind=kind, version=version)

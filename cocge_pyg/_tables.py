@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
@@ -13,6 +13,12 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
     return text.getvalue()
+
+
+def records_csv(records: Sequence[Mapping[str, object]]) -> str:
+    """A header and a row for each. A column that a record lacks stays empty."""
+    columns = list(dict.fromkeys(name for record in records for name in record))
+    return csv_text([columns, *(map(record.get, columns) for record in records)])
 
 
 def _as_text(cell: object) -> object:

@@ -48,6 +48,12 @@ def coerce(name: str, value: object, annotation: Any) -> Any:
         ) from error
 
 
+def check_stored_names(stored: Iterable[str], known: Iterable[str]) -> None:
+    """A stored setting cannot be a typo."""
+    for name in sorted(set(stored) - set(known)):
+        raise CocgeError(f"It has the setting {name!r}, which this release lacks. Upgrade cocge_pyg.")
+
+
 def _convert(value: Any, annotation: Any) -> Any:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if isinstance(value, str):
@@ -63,8 +69,12 @@ def _convert(value: Any, annotation: Any) -> Any:
     elif origin is Literal:
         return {choice: choice for choice in arguments}[str(value).lower()]
     elif origin is tuple:
+        if isinstance(value, str) and (not value or get_origin(arguments[0]) is Annotated):
+            value = value.replace(",", " ").split()  # Only numbers: a name or a path may hold a comma.
         return tuple(_convert(item, arguments[0]) for item in _items(value))
     elif origin is dict:
+        if isinstance(value, str) and not value:
+            return {}
         if isinstance(value, Mapping):
             return {_convert(key, arguments[0]): _convert(item, arguments[1]) for key, item in value.items()}
     elif annotation is bool:

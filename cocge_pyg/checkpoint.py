@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cocge_pyg._storage import Record, pack, section, unpack, write_atomically
+from cocge_pyg._storage import Record, pack, restoring, section, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config import Config
 from cocge_pyg.data.dataset import FACTORS
-from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.errors import CocgeError
 from cocge_pyg.models import CompositionModel, create_model
 from cocge_pyg.rho import feasibility
 from cocge_pyg.space import CompositionSpace
@@ -31,7 +31,7 @@ class Checkpoint:
         epoch: The epoch that the weights are from, counted from 1.
         bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
         threshold: The hard mask's, if the run uses one.
-        temperature: Dividing the biased scores by it gave the best probabilities on validation data.
+        calibration_temperature: Dividing the biased scores by it gave the best probabilities on validation data.
         factors: The user's words for "state" and "object".
         word_sources: Where ``words`` came from, for names that are added later.
     """
@@ -41,10 +41,11 @@ class Checkpoint:
     words: Tensor
     feature_dim: int
     backbone: Backbone | None
+    _: KW_ONLY
     epoch: int = 0
     bias: float = 0.0
     threshold: float | None = None
-    temperature: float = 1.0
+    calibration_temperature: float = 1.0
     factors: tuple[str, str] = FACTORS
     word_sources: tuple[str, ...] = ()
 
@@ -74,23 +75,24 @@ class Checkpoint:
             self.backbone.to(device)
         return self
 
-    def save(self, path: Path) -> None:
+    def save(self, path: str | Path) -> None:
+        """Write the one file that :meth:`load` needs."""
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
         if self.backbone is not None:
             tensors |= self.backbone.weights(prefix="backbone.")
         record: Record = {
-            "config": self.config.to_dict(),
+            "config": self.config.to_record(),
             "space": self.space.to_dict(),
             "feature_dim": self.feature_dim,
             "backbone": None if self.backbone is None else self.backbone.describe(),
             "epoch": self.epoch,
             "bias": self.bias,
             "threshold": self.threshold,
-            "temperature": self.temperature,
+            "calibration_temperature": self.calibration_temperature,
             "factors": self.factors,
             "word_sources": self.word_sources,
         }
-        write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
+        write_atomically(Path(path), pack(tensors, record, kind=_KIND, version=_VERSION))
 
     @classmethod
     def load(cls, path: str | Path) -> "Checkpoint":
@@ -98,12 +100,13 @@ class Checkpoint:
         cure = "Give the folder of a run that has finished at least one epoch."
         with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
             backbone = record["backbone"] and Backbone.restore(record["backbone"], section(tensors, "backbone."))
-            config, space = Config.from_dict(record["config"]), CompositionSpace.from_dict(record["space"])
+            config, space = Config.from_record(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
                 loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
             loaded.model.load_state_dict(section(tensors, "model."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
-            loaded.temperature, loaded.word_sources = record["temperature"], tuple(record["word_sources"])
+            loaded.calibration_temperature = record["calibration_temperature"]
+            loaded.word_sources = tuple(record["word_sources"])
             loaded.factors = record["factors"][0], record["factors"][1]
         loaded.model.eval()
         return loaded
@@ -118,9 +121,5 @@ def model_file(
     if not path.is_file():
         raise CocgeError(f"{path} is missing. {if_missing}")
     content = unpack(path.read_bytes(), source=path, kind=kind, version=version)
-    try:
+    with restoring(path):
         yield content
-    except CocgeError as error:
-        raise CocgeError(f"{path}: {error}") from error
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise CocgeError(f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy.") from error

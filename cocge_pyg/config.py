@@ -1,16 +1,14 @@
 """One typed, validated description of a run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from importlib import resources
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
 import yaml
 
-from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Range, coerce
+from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Range, check_stored_names, coerce
 from cocge_pyg.data.dataset import World
-from cocge_pyg.data.text import read_text
 from cocge_pyg.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.knowledge import Knowledge
@@ -27,11 +25,11 @@ _PRESETS = resources.files("cocge_pyg") / "presets"
 class Config:
     """The settings of a run; ``docs/training.md`` explains each. Build one with :meth:`create`.
 
-    ``options`` holds the model's own settings, defaults included, so that a later release's defaults cannot
-    change a stored run.
+    The constructor takes values as they are given, with no preset and without a model's own training defaults.
+    ``options`` holds the model's settings, defaults included, so that a later release's cannot change a stored run.
     """
 
-    preset: str | None = None
+    preset: str | None = field(default=None, init=False)
     model: str = "cocge"
     world: World = "open"
     hard_mask: bool = False
@@ -90,30 +88,41 @@ class Config:
         base = cls().updated(**{key: settings[key] for key in ("model", "world") if key in settings})
         base = base.updated(**training_defaults(base.model))
         if preset is not None:
-            base = base.updated(preset=preset, **_preset_settings(preset, base.model, base.world))
-        return base.updated(**settings)
+            base = base.updated(**_preset_settings(preset, base.model, base.world))
+        return Config.from_record(asdict(base) | {"preset": preset}).updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
-        """A copy with other settings. Another model starts from its own defaults."""
-        general = {item.name for item in fields(self)} - {"options"}
+        """A copy with other settings. Another model starts from its own options; the general settings stay."""
+        if settings.get("preset", self.preset) != self.preset:
+            raise CocgeError("A preset sets many values at once. Start from it with Config.create(preset).")
         model = coerce("model", settings.get("model", self.model), str)
         options = dict(self.options) if model == self.model else model_options(model)
+        # A user's model keeps its options' names, whatever general settings are added.
+        general = {item.name for item in fields(self)} - {"options", *options}
         for key in settings.keys() - general - options.keys():
             raise CocgeError(unknown("setting", key, general | options.keys()))
         options |= {key: value for key, value in settings.items() if key not in general}
-        return Config(
-            **{**asdict(self), **{key: settings[key] for key in general & settings.keys()}, "options": options}
-        )
+        changes = {key: settings[key] for key in general & settings.keys()}
+        return Config.from_record(asdict(self) | changes | {"options": options})
 
     def to_dict(self) -> dict[str, Any]:
-        """All settings side by side, as :meth:`from_dict` and a configuration file take them."""
+        """All settings side by side, as :meth:`create` and a configuration file take them."""
         general = asdict(self)
         options = general.pop("options")
         return {**general, **options}
 
+    def to_record(self) -> dict[str, Any]:
+        """As it is stored, with the model's options apart."""
+        return asdict(self)
+
     @classmethod
-    def from_dict(cls, settings: Mapping[str, Any]) -> "Config":
-        return cls().updated(**settings)
+    def from_record(cls, record: Mapping[str, Any]) -> "Config":
+        """A setting that the record lacks is newer than it, and its default must mean what was done before."""
+        check_stored_names(record, (item.name for item in fields(cls)))
+        check_stored_names(record.get("options", {}), model_options(record.get("model", cls.model)))
+        config = cls(**{name: value for name, value in record.items() if name != "preset"})
+        object.__setattr__(config, "preset", record.get("preset"))
+        return config
 
     @property
     def seed_of_split(self) -> int:
@@ -143,43 +152,3 @@ def _preset_settings(name: str, model: str, world: str) -> dict[str, Any]:
     preset = yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8"))
     by_model = preset.pop("models", {})
     return {**preset, **by_model.get(model, {}), **by_model.get(f"{model}/{world}", {})}
-
-
-def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
-    """A YAML or JSON file's settings, each with its line. Values stay text until their setting's type is known."""
-    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ").expandtabs(2)
-    text = text.translate(str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''"))
-    try:
-        root = yaml.compose(text, Loader=yaml.BaseLoader)
-        if root is not None and not isinstance(root, yaml.MappingNode):
-            raise CocgeError(
-                f"{path}, line {root.start_mark.line + 1}: expected settings. Write one 'name: value' a line."
-            )
-        settings: dict[str, tuple[Any, int]] = {}
-        for key_node, value_node in root.value if root else []:
-            key, line = setting_name(str(key_node.value)), key_node.start_mark.line + 1
-            if key in settings:
-                raise CocgeError(f"{path}, lines {settings[key][1]} and {line}: {key} is set twice. Keep one.")
-            settings[key] = yaml.BaseLoader("").construct_document(value_node), line
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else str(path)
-        problem = getattr(error, "problem", None) or "unreadable"
-        raise CocgeError(f"{where}: not valid YAML ({problem}). Write one 'name: value' a line.") from error
-    return settings
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
-    """The values of ``--set NAME=VALUE``."""
-    settings = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise CocgeError(f"--set {assignment} has no value. Write it like --set lr=1e-4.")
-        settings[setting_name(name)] = value
-    return settings
-
-
-def setting_name(text: str) -> str:
-    """``Batch-Size`` -> ``batch_size``."""
-    return "_".join(text.lower().replace("-", " ").split())

@@ -4,15 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
-from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import Config
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.demo import draw_demo
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation import Evaluation, evaluate
-from cocge_pyg.features import extract_features
+from cocge_pyg.predictor import Predictor
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import Pair
 from cocge_pyg.training import train
@@ -47,14 +44,8 @@ def run_demo(
     dataset = read_benchmark(root)
     train(dataset, out, config, resume=resume, overwrite=overwrite, progress=progress)
 
-    checkpoint = Checkpoint.load(out)
-    space, backbone = checkpoint.space, checkpoint.backbone
-    assert backbone is not None
-    with torch.no_grad():
-        scores = checkpoint.model(
-            extract_features(backbone, dataset.paths(dataset.test)), torch.arange(space.grid_size)
-        )
-    answers = space.decode((scores + checkpoint.bias * ~space.seen_mask).argmax(dim=1))
+    predictions = Predictor.load(out, device=config.device).predict(dataset.paths(dataset.test))
+    answers = [(prediction.choices[0].state, prediction.choices[0].object) for prediction in predictions]
     unseen: dict[Pair, Counter[Pair]] = {
         pair: Counter() for pair in dataset.test.pairs if pair not in dataset.train.pairs
     }

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from cocge_pyg.checkpoint import Checkpoint
-from cocge_pyg.data.dataset import Split, World
-from cocge_pyg.data.sources import DataSource
+from cocge_pyg.data.dataset import Dataset, Split, World
 from cocge_pyg.distributed import Team, join_team
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inputs import check_images_exist, open_dataset, split_inputs
 from cocge_pyg.masking import best_threshold
 from cocge_pyg.metrics import CompositionMetric, Metrics
 from cocge_pyg.models import CompositionModel
+from cocge_pyg.nn import Execution
 from cocge_pyg.rho import hard_mask as mask_by_feasibility
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import CompositionSpace
@@ -23,11 +23,12 @@ from cocge_pyg.space import CompositionSpace
 _IMAGES_AT_ONCE = 8192
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Evaluation:
     """Figures, with what they were measured on.
 
     Attributes:
+        epoch: The one that was kept; 0 for a model that was not trained.
         outside_graph: Candidates that the model's graph lacks, and that were embedded from their primitives.
         threshold: The hard mask's, or ``None``.
         dropout_on: The form of dropout that the model was trained with, if it has the choice.
@@ -37,14 +38,15 @@ class Evaluation:
     model: str
     split: str
     world: str
-    epoch: int
+    epoch: int = 0
     candidates: int
-    outside_graph: int
-    threshold: float | None
-    dropout_on: str | None
+    outside_graph: int = 0
+    threshold: float | None = None
+    dropout_on: str | None = None
     factors: tuple[str, str]
 
     def to_dict(self) -> dict[str, Any]:
+        """All side by side, as ``--json`` prints it."""
         context = {name: value for name, value in vars(self).items() if name != "metrics"}
         return {**context, **self.metrics.to_dict()}
 
@@ -57,7 +59,7 @@ def evaluate(
     topk: int = 1,
     hard_mask: bool | None = None,
     mask_from: str | Path | None = None,
-    data: DataSource | None = None,
+    data: str | Path | None = None,
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,
@@ -85,21 +87,24 @@ class RunOnData:
     def __init__(
         self,
         run: str | Path,
-        data: DataSource | None,
+        data: str | Path | Dataset | None,
         team: Team,
         progress: bool,
         mask_from: str | Path | None = None,
         **changes: object,
     ) -> None:
         self.checkpoint = Checkpoint.load(run).to(team.device)
-        self.config = self.checkpoint.config.updated(
-            **{name: value for name, value in changes.items() if value is not None}
-        )
+        folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
+        if folder.description.is_file():  # The run may have been told of a new place after its best epoch.
+            given.setdefault("features", folder.config().features)
+        self.config = self.checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
-            data = RunFolder(run).data(data)
+            data = folder.data(data)
+        elif not isinstance(data, Dataset):
+            raise CocgeError("A run keeps its own labels and split. As data, give only the path of its images.")
         self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
         self.model, self._features = self.checkpoint.model, dict[str, Tensor]()
-        self.model.execution = self.config.execution(team)
+        self.model.execution = Execution(team=team)
         self._mask, self.threshold = self.model.possible.cpu(), None
         if self.config.hard_mask:
             rho, self.threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
@@ -109,9 +114,7 @@ class RunOnData:
 
     def task(self, split: str) -> tuple[Tensor, Tensor, Tensor]:
         """A split's features ``[N, F]``, labels ``[N]`` and candidates ``[S * O]``."""
-        part, space = self.dataset.split(split), self.model.space
-        if len(part) == 0:
-            raise CocgeError(f"{self.dataset.source} has no {split} images. Choose another --split.")
+        part, space = self.dataset.filled_split(split), self.model.space
         labels = space.encode(part.labels).to(self.team.device)
         if split not in self._features:
             if part.features is None:

@@ -57,7 +57,7 @@ def fit(
         vectors = codes(sorted({name for pair in dataset.train.pairs for name in pair}))
     with tempfile.TemporaryDirectory() as folder:
         train(replace(dataset, vectors=vectors, **parts), folder, config)
-        return Predictor.load(folder, config.device)
+        return Predictor.load(folder, device=config.device)
 
 
 def _text(value: object) -> str:

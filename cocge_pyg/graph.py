@@ -15,6 +15,8 @@ from cocge_pyg.space import CompositionSpace
 
 
 class NodeType(IntEnum):
+    """The values of ``node_type``."""
+
     STATE = 0
     OBJECT = 1
     COMPOSITION = 2
@@ -33,7 +35,7 @@ class EdgeType(IntEnum):
 Weighting = Literal["rho", "one", "zero"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EdgeWeights:
     """What each family of edges weighs. The defaults are Eq. 13; the paper's Tables III and V vary them."""
 
@@ -116,6 +118,11 @@ class ApplyFeasibility(BaseTransform):
         self.weights = weights or EdgeWeights()
 
     def forward(self, data: Data) -> Data:
+        shape = tuple(int((data.node_type == kind).sum()) for kind in (NodeType.STATE, NodeType.OBJECT))
+        if tuple(self.feasibility.shape) != shape:
+            raise CocgeError(
+                f"The feasibility has the shape {tuple(self.feasibility.shape)}. Give [states, objects] = {shape}."
+            )
         rho = self.feasibility.flatten().to(data.edge_index.device, None if data.x is None else data.x.dtype)
         by_type = torch.stack([
             weigh("one" if self.weights.composition_self_loop else "zero", rho),
@@ -129,24 +136,24 @@ class ApplyFeasibility(BaseTransform):
 
 
 class AddEdges(BaseTransform):
-    """Append ``edge_index [2, E]``, with ``weights [E]`` or 1. Their type is ``EXTRA``; no rho changes them."""
+    """Append ``edge_index [2, E]``, with ``edge_weight [E]`` or 1. Their type is ``EXTRA``; no rho changes them."""
 
-    def __init__(self, edge_index: Tensor, weights: Tensor | None = None) -> None:
+    def __init__(self, edge_index: Tensor, edge_weight: Tensor | None = None) -> None:
         if (
             edge_index.dim() != 2
             or len(edge_index) != 2
-            or (weights is not None and weights.shape != edge_index.shape[1:])
+            or (edge_weight is not None and edge_weight.shape != edge_index.shape[1:])
         ):
             raise CocgeError(
                 f"The edges have the shape {tuple(edge_index.shape)}. Give [2, E], and any weights as [E]."
             )
-        self.edge_index, self.weights = edge_index, weights
+        self.edge_index, self.edge_weight = edge_index, edge_weight
 
     def forward(self, data: Data) -> Data:
         edges, nodes = self.edge_index.to(data.edge_index), len(data.node_type)
         if ((edges < 0) | (edges >= nodes)).any():
             raise CocgeError(f"An extra edge ends outside the graph. Its nodes are 0 to {nodes - 1}.")
-        weights = torch.ones_like(edges[0]) if self.weights is None else self.weights
+        weights = torch.ones_like(edges[0]) if self.edge_weight is None else self.edge_weight
         data.edge_index = torch.cat([data.edge_index, edges], dim=1)
         data.edge_attr = torch.cat([data.edge_attr, weights.to(data.edge_attr)])
         data.edge_type = torch.cat([data.edge_type, torch.full_like(edges[0], EdgeType.EXTRA)])

@@ -27,7 +27,7 @@ class Curve:
     unseen: list[float]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Metrics:
     """Figures in percent; ``None`` where the labels hold no seen or no unseen pair to define one.
 
@@ -165,7 +165,7 @@ def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor) -> Metri
 
     num_seen, num_unseen = int(is_seen.sum()), int((~is_seen).sum())
     seen_only = _percent(reachable[is_seen]) if num_seen else None
-    counts = Metrics(k, num_seen, num_unseen, seen_only=seen_only)
+    counts = Metrics(topk=k, seen_samples=num_seen, unseen_samples=num_unseen, seen_only=seen_only)
     if not num_unseen:
         at_zero = _percent((reachable & (lead >= 0))[is_seen])
         return replace(counts, best_seen=seen_only, seen=at_zero)

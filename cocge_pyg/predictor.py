@@ -1,7 +1,7 @@
 """Use a trained model: label images, search them, and ask what is plausible."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,13 +17,14 @@ from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.extension import with_primitives
 from cocge_pyg.features import FeatureCache, readable_features
+from cocge_pyg.nn import Execution
 from cocge_pyg.queries import parse_query, plain_name
 from cocge_pyg.rho import hard_mask
 from cocge_pyg.runs import RunFolder
 from cocge_pyg.space import Pair
 from cocge_pyg.topk import RunningTopK
-from cocge_pyg.vocabulary import with_primitives
 
 Images = str | Path | Iterable[str | Path]
 
@@ -53,6 +54,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Match:
+    """An image that a search found, and its probability of showing what was asked for."""
+
     image: Path
     probability: float
 
@@ -65,11 +68,11 @@ class Predictor:
         feasibility: rho ``[S, O]``, in the order of ``space.states`` and ``space.objects``.
     """
 
-    def __init__(self, checkpoint: Checkpoint, device: str = "auto", *, candidates: Tensor | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint, *, device: str = "auto", candidates: Tensor | None = None) -> None:
         """``candidates [S * O]`` replaces the model's own pairs, less the impossible and the masked ones."""
         self._device = choose_device(device)
         self.checkpoint, self.space, self.factors = checkpoint.to(self._device), checkpoint.space, checkpoint.factors
-        checkpoint.model.eval().execution = checkpoint.config.execution(Team(device=self._device))
+        checkpoint.model.eval().execution = Execution(team=Team(device=self._device))
         self.feasibility = checkpoint.feasibility().cpu()
         self._seen = self.space.seen_mask
         self._candidates = self.space.mask(self.space.pair_ids) & checkpoint.model.possible.cpu()
@@ -79,13 +82,13 @@ class Predictor:
             self._candidates = candidates.cpu()
 
     @classmethod
-    def load(cls, run: str | Path, device: str = "auto") -> "Predictor":
+    def load(cls, run: str | Path, *, device: str = "auto") -> "Predictor":
         """From a run folder, with its refitted model if it has one, or from a model file. Nothing is downloaded."""
-        return cls(Checkpoint.load(RunFolder(run).deployed()), device)
+        return cls(Checkpoint.load(RunFolder(run).deployed()), device=device)
 
     def save(self, path: str | Path) -> None:
         """Write the one file that :meth:`load` needs."""
-        self.checkpoint.save(Path(path))
+        self.checkpoint.save(path)
 
     def predict(
         self,
@@ -178,27 +181,33 @@ class Predictor:
         return list(zip(self.space.decode(ids), rho[ids].tolist(), strict=True))
 
     def extended(
-        self, *, states: Sequence[str] = (), objects: Sequence[str] = (), words: Sequence[str] | Vectors | None = None
+        self,
+        *,
+        states: Sequence[str] = (),
+        objects: Sequence[str] = (),
+        words: Sequence[str] = (),
+        vectors: Vectors | None = None,
     ) -> "Predictor":
         """A predictor that also knows these names, from their word vectors alone, without training.
 
         Args:
-            words: Where the run's word vectors or text encoder are now, or the new names' vectors themselves.
+            words: Where the run's word vectors or text encoder are now.
+            vectors: One for each new name, in place of those.
         """
         new: list[dict[str, Tensor]] = []
         for names, known in (states, self.space.states), (objects, self.space.objects):
             cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]
             fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
-            new.append(dict(zip(fresh, self._vectors(fresh, words), strict=True)) if fresh else {})
-        return Predictor(with_primitives(self.checkpoint, new[0], new[1]), str(self._device))
+            new.append(dict(zip(fresh, self._vectors(fresh, words, vectors), strict=True)) if fresh else {})
+        return Predictor(with_primitives(self.checkpoint, new[0], new[1]), device=str(self._device))
 
-    def _vectors(self, names: list[str], words: Sequence[str] | Vectors | None) -> Tensor:
-        if isinstance(words, Mapping):
-            vectors = given_vectors(names, words)
+    def _vectors(self, names: list[str], words: Sequence[str], given: Vectors | None) -> Tensor:
+        if given is not None:
+            vectors = given_vectors(names, given)
         elif sources := ([words] if isinstance(words, str) else words) or self.checkpoint.word_sources:
             vectors = word_vectors(names, locate_sources(sources, Path.cwd()), aliases=self.checkpoint.config.aliases)
         else:
-            raise CocgeError("This model has no source of word vectors. Give the new names' vectors as words.")
+            raise CocgeError("This model has no source of word vectors. Give the new names' vectors.")
         if vectors.shape[1] != self.checkpoint.words.shape[1]:
             raise CocgeError(
                 f"The new word vectors are {vectors.shape[1]} wide, and the run's {self.checkpoint.words.shape[1]}. "
@@ -239,7 +248,7 @@ class Predictor:
         score = biased_scorer(self.checkpoint.model, features.to(self._device), self.checkpoint.bias)
         best, totals = RunningTopK(len(features), min(k, len(ids)), self._device), []
         for block in blocks(ids.to(self._device), len(features)):
-            logits = score(block) / self.checkpoint.temperature
+            logits = score(block) / self.checkpoint.calibration_temperature
             best.add(logits, block)
             totals.append(logits.logsumexp(dim=1))
         return best, torch.stack(totals).logsumexp(dim=0)

@@ -55,13 +55,13 @@ def feasibility(
     return rho
 
 
-def hard_mask(space: CompositionSpace, rho: Tensor, threshold: float) -> Tensor:
+def hard_mask(space: CompositionSpace, feasibility: Tensor, threshold: float) -> Tensor:
     """Eq. 10: the pairs that may be predicted. Seen pairs always stay.
 
     Shapes: ``[S, O]`` -> ``[S * O]`` bool, by pair id.
     """
-    check_feasibility(space, rho)
-    return (rho.flatten() > threshold) | space.seen_mask.to(rho.device)
+    check_feasibility(space, feasibility)
+    return (feasibility.flatten() > threshold) | space.seen_mask.to(feasibility.device)
 
 
 def _compare(first: Tensor, second: Tensor, similarity: Similarity) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cocge_pyg._seeding import derive_seed
-from cocge_pyg._storage import Record, fingerprint, pack, unpack, write_atomically
+from cocge_pyg._storage import Record, fingerprint, pack, restoring, unpack, write_atomically
 from cocge_pyg.calibration import fit_temperature
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.config import OWN_DATA_PRESET, Config
@@ -31,13 +31,13 @@ logger = logging.getLogger(__name__)
 
 _STATE_KIND, _STATE_VERSION = "cocge training state", 1
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
-_CALIBRATION = ("bias", "threshold", "temperature")
+_CALIBRATION = ("bias", "threshold", "calibration_temperature")
 # These say when to stop, where files lie and how to compute, but not what.
 _FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "features", "words"}
 _FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingResult:
     """``history`` has the rows of ``log.csv``; ``best`` is the kept epoch's row, with its validation figures."""
 
@@ -59,7 +59,7 @@ def train(
 
     Args:
         data: A table of labels or a pandas frame, a folder of labelled folders, or a benchmark's folder.
-        config: By default the resumed run's; or else the preset ``own-data``, or for a benchmark ``Config()``.
+        config: By default the resumed run's; or else the preset ``best``, or for a benchmark ``Config()``.
         resume: Go on from the last whole epoch, or start if there is none.
         overwrite: Replace the run in ``out``, once the new one is ready to start.
     """
@@ -136,7 +136,7 @@ class _Run:
         self.model.check_labels(self.train_labels)
         self.candidates = candidate_mask(space, dataset.val, config.world) & self.model.possible.cpu()
         self.inputs_digest = self._digest(self.checkpoint)
-        if state is not None and state[1]["inputs"] != self.inputs_digest:
+        if state is not None and state[1].get("inputs") != self.inputs_digest:
             raise CocgeError(
                 f"The labels, images, word vectors, features or backbone have changed since {folder.path} was started. "
                 "Restore them, or choose another --out."
@@ -147,10 +147,12 @@ class _Run:
         self.train_inputs = split_inputs(dataset, dataset.train, self.checkpoint.backbone, config, team, self.progress)
         self.history: list[Record] = []
         if state is not None:
-            self.trainer.load_state(state[0])
-            self.history = state[1]["history"]
+            with restoring(folder.state):
+                self.trainer.load_state(state[0])
+                self.history = state[1]["history"]
             if team.leads:  # A kill may have come between the state and the files that follow from it.
                 self._publish()
+                self._check_kept_model()
         elif team.leads:
             folder.clear()
 
@@ -162,23 +164,26 @@ class _Run:
         while not self._is_done():
             self.history.append(self._epoch(len(self.history) + 1))
             if self.team.leads:
-                record = {"config": self.config.to_dict(), "inputs": self.inputs_digest, "history": self.history}
+                record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
                 content = pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
                 write_atomically(self.folder.state, content)
                 self._publish()
                 self._report()
         if self.team.leads:
             context = {} if self.follows else {"split": "val", "world": self.config.world}
-            self.folder.finish({**context, "epochs": len(self.history), **self._best()})
-        return TrainingResult(self.folder.path, self.history, self._best())
+            kept = {name: value for name, value in self._best().items() if name != "seconds"}
+            self.folder.finish({**context, "epochs_trained": len(self.history), **kept})
+        return TrainingResult(folder=self.folder.path, history=self.history, best=self._best())
 
     def _saved_state(self) -> tuple[dict[str, Tensor], Record] | None:
         path = self.folder.state
-        saved = self.team.leaders_bytes(path.read_bytes() if self.team.leads and path.exists() else b"")
+        # An empty file is damaged, and must not pass for a run that has not started.
+        saved = self.team.leaders_bytes((path.read_bytes() or b" ") if self.team.leads and path.exists() else b"")
         if not saved:
             return None
         tensors, record = unpack(saved, source=path, kind=_STATE_KIND, version=_STATE_VERSION)
-        old, new = Config.from_dict(record["config"]).to_dict(), self.config.to_dict()
+        with restoring(path):
+            old, new = Config.from_record(record["config"]).to_dict(), self.config.to_dict()
         for name in new:
             if name not in _FREE_ON_RESUME and old.get(name) != new[name]:
                 raise CocgeError(
@@ -186,6 +191,14 @@ class _Run:
                     "Resume with the same settings, or choose another --out."
                 )
         return tensors, record
+
+    def _check_kept_model(self) -> None:
+        """The state holds only the last epoch, so an earlier best one cannot be written again."""
+        best, model = self._best(), self.folder.model
+        if best is not self.history[-1] and not (model.exists() and Checkpoint.load(model).epoch == best["epoch"]):
+            raise CocgeError(
+                f"{model} does not hold the best epoch, {best['epoch']}. Restore it from a copy, or use --overwrite."
+            )
 
     def _digest(self, untrained: Checkpoint) -> str:
         dataset, given = self.dataset, {"words": untrained.words}
@@ -217,7 +230,7 @@ class _Run:
         figures = {name: getattr(metrics, name) for name in (*_FIGURES, "seen_only", "bias", "criterion")}
         if not self.history or _merit(figures) > _merit(self._best()):
             temperature = fit_temperature(self.model, features, labels, candidates, metrics.bias)
-        return figures | {"threshold": threshold, "temperature": temperature}
+        return figures | {"threshold": threshold, "calibration_temperature": temperature}
 
     def _best(self) -> Record:
         return self.history[-1] if self.follows else max(self.history, key=_merit)

@@ -10,9 +10,9 @@ from cocge_pyg.data.text_encoders import TextEncoder, has_text_tower
 from cocge_pyg.data.words import plain_phrase
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation import candidate_mask
+from cocge_pyg.evaluation import Evaluation, candidate_mask
 from cocge_pyg.inputs import check_images_exist, open_dataset, split_inputs
-from cocge_pyg.metrics import CompositionMetric, Metrics
+from cocge_pyg.metrics import CompositionMetric
 from cocge_pyg.preparation import configured_backbone
 
 DEFAULT_PROMPT = "a photo of {state} {object}."
@@ -21,8 +21,14 @@ _PROMPTS_AT_ONCE = 32
 
 @torch.no_grad()
 def evaluate_zero_shot(
-    data: DataSource, config: Config, *, split: str = "test", prompt: str = DEFAULT_PROMPT, progress: bool = False
-) -> Metrics:
+    data: DataSource,
+    config: Config,
+    *,
+    split: str = "test",
+    topk: int = 1,
+    prompt: str = DEFAULT_PROMPT,
+    progress: bool = False,
+) -> Evaluation:
     """Score each pair by the cosine between the image and its ``prompt``. The training pairs only say what is seen.
 
     Args:
@@ -31,9 +37,7 @@ def evaluate_zero_shot(
     if "{state}" not in prompt or "{object}" not in prompt:
         raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
     dataset, team = open_dataset(data, config), Team(device=choose_device(config.device))
-    part, space = dataset.split(split), dataset.space("open")
-    if len(part) == 0:
-        raise CocgeError(f"{dataset.source} has no {split} images. Choose another --split.")
+    part, space = dataset.filled_split(split), dataset.space("open")
     if part.features is not None:
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
     check_images_exist(dataset, [part])
@@ -54,6 +58,14 @@ def evaluate_zero_shot(
     def score(ids: Tensor) -> Tensor:
         return images @ F.normalize(torch.cat([texts(block) for block in ids.cpu().split(_PROMPTS_AT_ONCE)]), dim=1).T
 
-    metric = CompositionMetric(space, candidate_mask(space, part, config.world) & config.knowledge().possible(space))
+    candidates = candidate_mask(space, part, config.world) & config.knowledge().possible(space)
+    metric = CompositionMetric(space, candidates, topk=topk)
     metric.update_from(score, space.encode(part.labels).to(team.device))
-    return metric.compute()
+    return Evaluation(
+        metrics=metric.compute(),
+        model=config.backbone,
+        split=split,
+        world=config.world,
+        candidates=int(candidates.sum()),
+        factors=dataset.factors,
+    )

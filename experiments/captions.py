@@ -9,7 +9,7 @@ from runner import argument_parser, run_script, write_table
 
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.config import parse_assignments
+from cocge_pyg.settings_text import parse_assignments
 
 SMALL = CaptionConfig(
     image_size=168,
@@ -74,7 +74,7 @@ def main() -> None:
         results[captioner, objective, weight] = result
         figures = {name: f"{value:.4g}" for name, value in result.figures.items()}
         table.append({"captioner": captioner, "objective": objective, "lambda": str(weight or ""), **figures})
-    human = {name: f"{value:.4g}" for name, value in result.human.items()}
+    human = {name: f"{value:.4g}" for name, value in result.references.items()}
     table.append(dict.fromkeys(table[0], "") | {"captioner": "references"} | human)
     changed = [f"`{name}={value}`" for name, value in base.to_dict().items() if value != getattr(CaptionConfig(), name)]
     name = "captions" if args.split == "test" else "captions_val"

@@ -52,7 +52,9 @@ def two_classifiers(job: RunOnData, split: str) -> Metrics:
 def calibration_error(job: RunOnData, split: str) -> float:
     """The mean gap between confidence and accuracy, in percent, over ten equally full bins."""
     features, labels, _ = job.task(split)
-    answers = [prediction.choices[0] for prediction in Predictor(job.checkpoint, "cpu").predict_features(features)]
+    answers = [
+        prediction.choices[0] for prediction in Predictor(job.checkpoint, device="cpu").predict_features(features)
+    ]
     right = job.model.space.encode((answer.state, answer.object) for answer in answers) == labels
     confidence, order = torch.tensor([answer.probability for answer in answers]).sort()
     gaps = (confidence - right[order].float()).tensor_split(10)

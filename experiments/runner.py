@@ -17,7 +17,7 @@ import torch
 
 from cocge_pyg import CocgeError, Config, train
 from cocge_pyg._storage import fingerprint
-from cocge_pyg._tables import csv_text
+from cocge_pyg._tables import records_csv
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.features import cache_root
 from cocge_pyg.runs import RunFolder
@@ -89,7 +89,7 @@ def write_table(path: Path, rows: Sequence[Row], *, caption: str = "") -> None:
         print(f"There is nothing to write to {path}.")
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(csv_text([rows[0].keys(), *(row.values() for row in rows)]), encoding="utf-8")
+    path.write_text(records_csv(rows), encoding="utf-8")
     columns = [name for name in rows[0] if not name.endswith(("_std", "_paper"))]
     cells = [columns, ["---"] * len(columns), *([_cell(row, name) for name in columns] for row in rows)]
     legend = "Mean ± deviation over seeds" if any(name.endswith("_std") for name in rows[0]) else ""

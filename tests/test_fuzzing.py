@@ -124,7 +124,7 @@ def test_any_value_for_any_setting(data, model, value):
     with suppress(CocgeError):
         name = data.draw(st.sampled_from([*Config().to_dict(), *model_options(model)]))
         config = Config.create(**{"model": model, name: value})
-        assert Config.from_dict(json.loads(json.dumps(config.to_dict(), allow_nan=False))) == config
+        assert Config.from_record(json.loads(json.dumps(config.to_record(), allow_nan=False))) == config
     with suppress(CocgeError):
         config = CaptionConfig().updated(**{data.draw(st.sampled_from(list(CaptionConfig().to_dict()))): value})
         assert CaptionConfig(**json.loads(json.dumps(config.to_dict(), allow_nan=False))) == config

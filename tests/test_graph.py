@@ -46,7 +46,12 @@ def test_types_name_the_ends_of_each_edge():
 
 def test_each_family_of_edges_has_its_own_switch():
     space = make_space()
-    weights = EdgeWeights("zero", "one", "rho", composition_self_loop=False)
+    weights = EdgeWeights(
+        primitive_to_primitive="zero",
+        composition_to_primitive="one",
+        primitive_to_composition="rho",
+        composition_self_loop=False,
+    )
     graph = ApplyFeasibility(torch.full(space.shape, 0.25), weights)(build_graph(space, *make_words(space)))
     by_type = [graph.edge_attr[graph.edge_type == kind].tolist() for kind in EdgeType]
     assert by_type == [[1] * 7 + [0] * 12, [0.25] * 24, [0] * 24, [1] * 24, []]
@@ -68,3 +73,9 @@ def test_swapped_arguments_are_refused():
         build_graph(space, objects, states)
     with pytest.raises(CocgeError, match=r"shape \(4, 3\)"):
         build_graph(space, states, objects, random_rho(space).T)
+
+
+def test_a_transposed_feasibility_is_refused():
+    space = make_space(3, 4)
+    with pytest.raises(CocgeError, match=r"Give \[states, objects\] = \(3, 4\)"):
+        ApplyFeasibility(random_rho(space).T)(build_graph(space, *make_words(space)))

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -65,3 +67,13 @@ def test_the_heterogeneous_graph_passes_the_same_messages():
         hetero.x_dict, hetero.edge_index_dict, hetero.edge_attr_dict
     )
     assert_close(torch.cat([out[kind] for kind in hetero.node_types]), conv(graph.x, graph.edge_index, graph.edge_attr))
+
+
+def test_an_impossible_pair_leaves_a_distance_as_it_is():
+    space = make_space()
+    plain = make_model(space, similarity="distance", epochs=0)
+    informed, batch = copy.deepcopy(plain), make_batch(space)
+    informed.set_knowledge(Knowledge(impossible=space.decode((~space.seen_mask).nonzero()[:1, 0])))
+    for model in plain, informed:
+        model.end_epoch()
+    assert informed.loss(*batch) == plain.loss(*batch)

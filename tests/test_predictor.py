@@ -16,7 +16,7 @@ from tests.models.test_contract import narrow
 
 @pytest.fixture(scope="module")
 def predictor(own_run):
-    return Predictor.load(own_run, "cpu")
+    return Predictor.load(own_run, device="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def plain_probabilities(predictor, paths):
     """``[N, S, O]``."""
     checkpoint = predictor.checkpoint
     scores = checkpoint.model(extract_features(checkpoint.backbone, paths)).double()
-    logits = (scores + checkpoint.bias * (~predictor.space.seen_mask).double()) / checkpoint.temperature
+    logits = (scores + checkpoint.bias * (~predictor.space.seen_mask).double()) / checkpoint.calibration_temperature
     return logits.softmax(dim=1).view(-1, *predictor.space.shape)
 
 
@@ -108,7 +108,7 @@ def test_a_new_name_with_a_known_words_vector_behaves_like_that_word(predictor, 
 @pytest.mark.parametrize("name", list_models())
 def test_new_names_leave_the_old_pairs_scores_nearly_alone_or_are_refused(name, world):
     space, config = make_space(12, 11, world=world), Config.create(model=name, **narrow(name))
-    old = Predictor(Checkpoint.untrained(config, space, torch.randn(23, 16), FEATURES, None), "cpu")
+    old = Predictor(Checkpoint.untrained(config, space, torch.randn(23, 16), FEATURES, None), device="cpu")
     old.checkpoint.model.end_epoch()
     new = {"states": ["a"], "objects": ["o005b"], "words": {"a": torch.randn(16), "o005b": torch.randn(16)}}
     if name in ("aop", "symnet", "kg-sp", "visual-product"):
@@ -138,7 +138,7 @@ def test_a_refit_sees_everything_and_evaluation_keeps_the_held_out_model(labels,
     train(labels, run, config, resume=True)
     held_out, deployed = Checkpoint.load(run), Predictor.load(run).checkpoint
     assert (len(held_out.space.seen_ids), len(deployed.space.seen_ids)) == (32, 42)
-    assert (deployed.epoch, deployed.temperature) == (held_out.epoch, held_out.temperature)
+    assert (deployed.epoch, deployed.calibration_temperature) == (held_out.epoch, held_out.calibration_temperature)
     assert evaluate(run) == evaluate(own_run)
     train(labels, run, config.updated(refit=False, epochs=13), resume=True)
     assert len(Predictor.load(run).space.seen_ids) == 32

@@ -77,7 +77,7 @@ class CaptionCheckpoint(nn.Module):
         """From a run folder or its ``model.safetensors``: on the CPU, with no download."""
         cure = "Give the folder of a finished run, or finish it with --resume."
         with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
-            config = CaptionConfig().updated(**record["config"])
+            config = CaptionConfig.from_record(record["config"])
             backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
             loaded = cls(config, Vocabulary(record["words"]), RegionBackbone(backbone, config.grid))
             loaded.load_state_dict(_without_backbone(tensors) | backbone.state_dict(prefix="backbone."))

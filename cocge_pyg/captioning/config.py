@@ -1,9 +1,19 @@
 """The settings of a captioning run."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Annotated, Any, Literal, get_type_hints
 
-from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Range, Rate, coerce
+from cocge_pyg._typed import (
+    Count,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    Range,
+    Rate,
+    check_stored_names,
+    coerce,
+)
 from cocge_pyg.errors import CocgeError, unknown
 
 
@@ -56,3 +66,8 @@ class CaptionConfig:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "CaptionConfig":
+        check_stored_names(record, (item.name for item in fields(cls)))
+        return cls(**record)

@@ -12,7 +12,6 @@ from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.training import train_captioner
 from cocge_pyg.data.demo import COLOURS
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.runs import RunFolder
 
 DEMO_CONFIG = CaptionConfig(
     backbone=SMALL_CNN,
@@ -40,7 +39,7 @@ _MARK = ".drawn"
 def train_demo(out: Path, config: CaptionConfig, *, resume: bool, overwrite: bool, progress: bool) -> None:
     """Draw the data into ``out/dots``, and train into ``out``."""
     root = out / "dots"
-    with RunFolder(out).locked():
+    with CaptionFolder(out).locked():
         CaptionFolder(out).check_start(resume=resume, overwrite=overwrite)
         if root.exists() and not (root / _MARK).exists():
             raise CocgeError(f"{root} exists, and the demo would draw into it. Choose another --out.")

@@ -30,12 +30,13 @@ class Description:
 class Describer:
     """A finished run, or its ``model.safetensors``, ready to caption. Nothing is downloaded."""
 
-    def __init__(self, checkpoint: CaptionCheckpoint, device: str = "auto") -> None:
+    def __init__(self, checkpoint: CaptionCheckpoint, *, device: str = "auto") -> None:
         self._networks = checkpoint.to(choose_device(device))
 
     @classmethod
-    def load(cls, run: str | Path, device: str = "auto") -> "Describer":
-        return cls(CaptionCheckpoint.load(run), device)
+    def load(cls, run: str | Path, *, device: str = "auto") -> "Describer":
+        """From a run folder or its model file."""
+        return cls(CaptionCheckpoint.load(run), device=device)
 
     def describe(
         self, images: str | Path | Iterable[str | Path], *, against: str | Path | None = None, beam: int | None = None

@@ -32,11 +32,11 @@ class ImagePair:
 
 @dataclass(frozen=True)
 class CaptionEvaluation:
-    """``figures`` are for the generated captions; ``human`` has the accuracies, in percent, of the references."""
+    """``figures`` are for the generated captions; ``references`` has the accuracies of the data's own."""
 
     split: str
     figures: dict[str, float]
-    human: dict[str, float]
+    references: dict[str, float]
     pairs: tuple[ImagePair, ...]
 
 
@@ -66,7 +66,7 @@ def evaluate_captions(
     return CaptionEvaluation(
         split=split,
         figures=caption_metrics(task.captions, part, meteor=meteor, spice=spice) | task.accuracies(task.tokens, own),
-        human=task.accuracies(references, own.repeat_interleave(torch.tensor(part.counts))),
+        references=task.accuracies(references, own.repeat_interleave(torch.tensor(part.counts))),
         pairs=task.pairs(),
     )
 

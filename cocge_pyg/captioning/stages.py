@@ -12,7 +12,16 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg._storage import Record, load_optimizer, optimizer_tensors, pack, section, unpack, write_atomically
+from cocge_pyg._storage import (
+    Record,
+    load_optimizer,
+    optimizer_tensors,
+    pack,
+    restoring,
+    section,
+    unpack,
+    write_atomically,
+)
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
@@ -44,7 +53,8 @@ class Stage:
 def differences(stage: Stage, path: Path) -> list[str]:
     """Why the stage that is stored at ``path`` is not this one."""
     record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)[1]
-    old, done = record["recipe"], len(record["history"])
+    with restoring(path):
+        old, done = dict(record["recipe"]), len(record["history"])
     changed = [
         "other images, captions or backbone" if name == "inputs" else f"{name}={old.get(name)}, not {value}"
         for name, value in stage.recipe.items()
@@ -60,9 +70,10 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
     if path.exists():
         tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
-        history, best = record["history"], section(tensors, "best.")
-        network.load_state_dict(section(tensors, "last."))
-        load_optimizer(optimizer, tensors)
+        with restoring(path):
+            history, best = record["history"], section(tensors, "best.")
+            network.load_state_dict(section(tensors, "last."))
+            load_optimizer(optimizer, tensors)
     for epoch in range(len(history), stage.epochs):
         started, losses = time.perf_counter(), []
         optimizer.param_groups[0]["lr"] = stage.rate(epoch)
@@ -82,7 +93,7 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
             rate = "tune_lr" if stage.name == "tune" else "lr"
             raise CocgeError(
                 f"The loss became NaN or infinite in the stage {stage.name}. "
-                f"Lower {rate}, and train into a new folder with --from."
+                f"Lower {rate}, and train into a new folder with --start-from."
             )
         with torch.no_grad():
             merit = stage.merit()

@@ -48,7 +48,7 @@ def write_survey(
         hard: Draw from the hard pairs alone.
     """
     page, key = Path(out) / _PAGE, Path(out) / _KEY
-    if page.exists() or key.exists():
+    if key.exists():
         raise CocgeError(f"{out} holds a survey, whose answers need its key. Choose another --out.")
     if pairs < 1:
         raise CocgeError(f"pairs is {pairs}. Give 1 or more.")
@@ -67,12 +67,15 @@ def write_survey(
     templates = jinja2.Environment(loader=jinja2.PackageLoader("cocge_pyg.captioning", "."), autoescape=True)
     header = {"format": _ANSWERS_KIND, "version": _VERSION, "survey": name}
     page.parent.mkdir(parents=True, exist_ok=True)
-    write_json(key, {"survey": name, "right": sides}, kind=_KEY_KIND, version=_VERSION)
     write_atomically(page, templates.get_template(_PAGE).render(header=header, questions=questions).encode())
+    asked = [{"image": str(p.image), "distractor": str(p.distractor), "caption": p.caption} for p in drawn]
+    record = {"survey": name, "run": str(run), "split": split, "right": sides, "questions": asked}
+    # Last, so that a failed attempt does not count as a survey.
+    write_json(key, record, kind=_KEY_KIND, version=_VERSION)
     return page
 
 
-def score_survey(survey: str | Path, answers: Sequence[str | Path]) -> SurveyScore:
+def score_survey(survey: str | Path, answers: str | Path | Sequence[str | Path]) -> SurveyScore:
     """Score the files that the raters saved, one each, against the key in the folder ``survey``."""
     key_path = Path(survey) / _KEY
     if not key_path.is_file():
@@ -84,7 +87,7 @@ def score_survey(survey: str | Path, answers: Sequence[str | Path]) -> SurveySco
         raise CocgeError("There are no answers. Give the files that the raters saved.")
     raters: dict[str, Path] = {}
     hits = [0] * len(right)
-    for path in map(Path, answers):
+    for path in map(Path, [answers] if isinstance(answers, str | Path) else answers):
         record = read_json(path, kind=_ANSWERS_KIND, version=_VERSION)
         choices = record.get("choices")
         if record.get("survey") != key.get("survey"):

@@ -2,26 +2,33 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from cocge_pyg._storage import Record, fingerprint, write_atomically
-from cocge_pyg._tables import csv_text
 from cocge_pyg.backbones import load_backbone
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, read_captions
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.captioning.schedule import Examples, Schedule
+from cocge_pyg.captioning.schedule import STAGES, Examples, Schedule
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.data.images import check_images
 from cocge_pyg.distributed import choose_device
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.features import file_digest
-from cocge_pyg.runs import RunFolder
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionTrainingResult:
+    """``history`` has the rows of ``log.csv``."""
+
+    folder: Path
+    history: list[Record]
 
 
 def train_captioner(
@@ -34,8 +41,8 @@ def train_captioner(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = False,
-) -> list[Record]:
-    """Train the judges and the captioner into the folder ``out``. Returns the rows of its ``log.csv``.
+) -> CaptionTrainingResult:
+    """Train the judges and the captioner into the folder ``out``.
 
     Args:
         data: Karpathy's JSON, COCO's annotations, or a table with the columns ``image`` and ``caption``.
@@ -46,31 +53,30 @@ def train_captioner(
     folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
     config = config or starting_config(out, donated_config(start_from), resume)
     earlier = folder if resume and folder.description.exists() else donor
-    captions = read_captions(data, images, config.columns, also_in=earlier.images() if earlier else None)
-    with RunFolder(out).locked():
+    captions = read_captions(data, images, config.columns, also_in=earlier.data_path() if earlier else None)
+    with folder.locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)
         stages = list(schedule.stages())
         if not overwrite:
             _check_resumable(stages, folder)
-        gifts = [] if donor is None else _agreeing(stages, donor)
-        kept = [folder.stage(name) for name in gifts] if donor and donor.path.samefile(folder.path) else []
-        # Without its model a folder counts as unfinished, so no kill leaves new settings beside an old model.
-        for path in folder.trained_files:
-            if path == folder.model or (overwrite and path not in kept):
-                path.unlink()
+        gifts = {} if donor is None else _agreeing(stages, donor)
+        if overwrite:
+            for path in folder.trained_files:
+                if not any(map(path.samefile, gifts.values())):
+                    path.unlink()
         folder.describe(config, captions)
-        for name in gifts:
-            if donor and not folder.stage(name).exists():
-                write_atomically(folder.stage(name), donor.stage(name).read_bytes())
+        for name, path in gifts.items():
+            if not folder.stage(name).exists():
+                write_atomically(folder.stage(name), path.read_bytes())
         networks, history = schedule.networks, []
         for stage in stages:
             history += train_stage(stage, folder.stage(stage.name), len(captions.split("train")), progress)
             if stage.network is networks.mle:
                 networks.captioner.load_state_dict(networks.mle.state_dict())
-            write_atomically(folder.log, csv_text([history[0].keys(), *(row.values() for row in history)]).encode())
+            folder.write_log(history)
         networks.save(folder.model)
-        return history
+        return CaptionTrainingResult(folder=folder.path, history=history)
 
 
 def donated_config(start_from: str | Path | None) -> CaptionConfig:
@@ -101,26 +107,31 @@ def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedu
 
 def _check_resumable(stages: Sequence[Stage], folder: CaptionFolder) -> None:
     stored = [stage for stage in stages if folder.stage(stage.name).exists()]
-    if folder.model.exists() and not all(folder.stage(name).exists() for name in folder.finished_stages()):
+    missing = {name for name in STAGES if not folder.stage(name).exists()}
+    if (
+        missing
+        and folder.model.exists()
+        and (missing != {"tune"} or CaptionCheckpoint.load(folder.model).config.objective != "mle")
+    ):
         raise CocgeError(f"{folder.path} has lost its stages' files, so it cannot go on. Choose another --out.")
     if folder.stage("tune").exists() and stages[-1].name != "tune":
-        raise CocgeError(f"{folder.path} has been fine-tuned. For objective=mle, choose another --out, with --from.")
+        raise CocgeError(f"{folder.path} has been fine-tuned. For objective=mle, use --start-from and another --out.")
     for stage in stored:
         if changed := differences(stage, folder.stage(stage.name)):
             raise CocgeError(
                 f"{folder.path}: the stage {stage.name} was trained with {'; '.join(changed)}. "
-                f"Resume with the same, or choose another --out and add --from {folder.path}."
+                f"Resume with the same, or choose another --out and add --start-from {folder.path}."
             )
 
 
-def _agreeing(stages: Sequence[Stage], donor: CaptionFolder) -> list[str]:
+def _agreeing(stages: Sequence[Stage], donor: CaptionFolder) -> dict[str, Path]:
     donor.config()  # Refuses a folder that holds no run.
-    gifts = []
+    gifts = {}
     for stage in stages:
         if (path := donor.stage(stage.name)).exists():
             if changed := differences(stage, path):
                 logger.info("%s is not taken from %s, which has %s.", stage.name, donor.path, "; ".join(changed))
             else:
                 logger.info("%s is taken from %s.", stage.name, donor.path)
-                gifts.append(stage.name)
+                gifts[stage.name] = path
     return gifts

@@ -31,7 +31,10 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+__all__ = ["main"]
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="cocge", description="Recognise state-object compositions, seen in training or not.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -40,8 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(command=module.run)
-    args = parser.parse_args(arguments)
+    return parser
 
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the ``cocge`` command, and return its exit status."""
+    args = _parser().parse_args(arguments)
     logger, handler = logging.getLogger("cocge_pyg"), logging.StreamHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
@@ -66,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in ("out of memory", "allocate memory")):
             raise
+        if "resume" not in args:
+            return _fail("Out of memory. Close other programs, or choose another --device.")
         settings = "batch_size, grid or width" if args.command is caption.run else "batch_size or memory_budget_mib"
         return _fail(f"Out of memory. Lower {settings} with --set.")
     except KeyboardInterrupt:

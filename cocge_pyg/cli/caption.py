@@ -2,25 +2,20 @@
 
 import argparse
 import json
-import logging
-import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cocge_pyg._tables import csv_text
-from cocge_pyg.cli.output import show, show_table, wants_progress
-from cocge_pyg.cli.predict import add_format_arguments
-from cocge_pyg.errors import CocgeError
+from cocge_pyg.cli import flags
+from cocge_pyg.cli.output import json_list, show, show_answers, show_table, wants_progress
 
 if TYPE_CHECKING:
     from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation
 
-logger = logging.getLogger(__name__)
-
 _FLAGS = ("captioner", "objective", "disc_weight", "columns", "backbone", "seed", "device")
-_DEVICE = "auto (default), cpu, cuda or cuda:N"
-_RUN = "a folder that cocge caption train wrote"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("evaluate", _evaluate, _add_evaluate_arguments),
         ("describe", _describe, _add_describe_arguments),
         ("survey", _survey, _add_survey_arguments),
-        ("score", _score, _add_score_arguments),
+        ("score-survey", _score, _add_score_arguments),
     ]:
         command = commands.add_parser(name, help=action.__doc__, description=action.__doc__, allow_abbrev=False)
         add(command)
@@ -43,36 +38,28 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder to write")
+    flags.add_training(parser)
     parser.add_argument("--captioner", choices=["attention", "fc"], help="default: attention")
     parser.add_argument("--objective", choices=["cider+disc", "cider", "mle+disc", "mle"], help="default: cider+disc")
     parser.add_argument("--disc-weight", type=float, metavar="LAMBDA", help="higher tells images apart better")
-    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any setting; repeatable")
-    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same result (default: 0)")
-    parser.add_argument("--device", help=_DEVICE)
-    start = parser.add_mutually_exclusive_group()
-    start.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
-    start.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
+    flags.add_settings(parser)
 
 
 def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", type=Path, help="Karpathy's or COCO's JSON, or a CSV of image,caption")
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="default: DATA's folder, or images in it")
     parser.add_argument("--columns", metavar="IMAGE,CAPTION", help="your names for the columns")
-    parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
-    parser.add_argument(
-        "--from", dest="start_from", type=Path, metavar="RUN", help="take over another run's settings and stages"
-    )
+    flags.add_backbone(parser)
+    parser.add_argument("--start-from", type=Path, metavar="RUN", help="take over another run's settings and stages")
     _add_run_arguments(parser)
 
 
 def _add_pair_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help=_RUN)
-    parser.add_argument("--split", choices=["train", "val", "test"], default="test")
+    flags.add_run(parser)
+    flags.add_split(parser)
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the run's images are now")
     parser.add_argument("--pairs-from", type=Path, metavar="RUN", help="the run that decides the pairs of images")
-    parser.add_argument("--device", default="auto", help=_DEVICE)
+    flags.add_device(parser)
 
 
 def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,16 +67,16 @@ def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--beam", type=int, metavar="WIDTH", help="default: the run's")
     parser.add_argument("--meteor", action="store_true", help="needs Java")
     parser.add_argument("--spice", action="store_true", help="needs Java and Stanford CoreNLP")
-    parser.add_argument("--json", action="store_true", help="print only JSON")
+    flags.add_formats(parser)
 
 
 def _add_describe_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help=_RUN)
-    parser.add_argument("images", metavar="IMAGES", type=Path, nargs="+", help="files, or folders to search")
+    flags.add_run(parser)
+    flags.add_images(parser)
     parser.add_argument("--against", type=Path, metavar="OTHER", help="an image to tell them from")
     parser.add_argument("--beam", type=int, metavar="WIDTH", help="default: the run's, or 20 with --against")
-    parser.add_argument("--device", default="auto", help=_DEVICE)
-    add_format_arguments(parser)
+    flags.add_device(parser)
+    flags.add_formats(parser, csv=True)
 
 
 def _add_survey_arguments(parser: argparse.ArgumentParser) -> None:
@@ -102,19 +89,11 @@ def _add_survey_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_score_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("survey", metavar="SURVEY", type=Path, help="the folder that cocge caption survey wrote")
     parser.add_argument("answers", metavar="ANSWERS", type=Path, nargs="+", help="the raters' files")
-    parser.add_argument("--json", action="store_true", help="print only JSON")
+    flags.add_formats(parser)
 
 
 def _config(args: argparse.Namespace, base: "CaptionConfig") -> "CaptionConfig":
-    from cocge_pyg.config import parse_assignments, read_settings
-
-    for name, (value, line) in (read_settings(args.config) if args.config else {}).items():
-        try:
-            base = base.updated(**{name: value})
-        except CocgeError as error:
-            raise CocgeError(f"{args.config}, line {line}: {error}") from error
-    flags = {name: value for name in _FLAGS if (value := getattr(args, name, None)) is not None}
-    return base.updated(**parse_assignments(args.set) | flags)
+    return base.updated(**flags.given_settings(args, _FLAGS, lambda name, value, _: base.updated(**{name: value})))
 
 
 def _demo(args: argparse.Namespace) -> None:
@@ -158,7 +137,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     options = ("split", "images", "pairs_from", "beam", "meteor", "spice", "device")
     result = evaluate_captions(args.run, **{name: getattr(args, name) for name in options}, progress=wants_progress())
     if args.json:
-        show(json.dumps({"split": result.split, **result.figures, "human": result.human}, allow_nan=False))
+        show(json.dumps({"split": result.split, **result.figures, "references": result.references}, allow_nan=False))
     else:
         _show_evaluation(result)
 
@@ -166,7 +145,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 def _show_evaluation(result: "CaptionEvaluation") -> None:
     show(f"{len(result.pairs):,} {result.split} images; accuracies in percent")
     rows = [
-        [name.replace("_", " "), f"{value:.4g}", f"{result.human[name]:.4g}" if name in result.human else ""]
+        [name.replace("_", " "), f"{value:.4g}", f"{result.references[name]:.4g}" if name in result.references else ""]
         for name, value in result.figures.items()
     ]
     show_table([["", "model", "references"], *rows])
@@ -174,24 +153,18 @@ def _show_evaluation(result: "CaptionEvaluation") -> None:
 
 def _describe(args: argparse.Namespace) -> None:
     """Caption your own photos."""
-    from cocge_pyg.captioning import Describer
+    from cocge_pyg.captioning import Describer, Description
 
-    descriptions = Describer.load(args.run, args.device).stream(args.images, against=args.against, beam=args.beam)
-    sys.stdout.write("[" if args.json else "image,caption,error\n" * args.csv)
-    any_read = False
-    for index, item in enumerate(descriptions):
-        any_read |= item.error is None
-        if item.error:
-            logger.warning("%s", item.error)
-        record = asdict(item) | {"image": str(item.image)}
+    def as_text(descriptions: Iterator[Description]) -> Iterable[str]:
+        records = (asdict(item) | {"image": str(item.image)} for item in descriptions)
         if args.json:
-            sys.stdout.write("," * (index > 0) + "\n" + json.dumps(record))
-        else:
-            line = f"{item.image}: {'unreadable' if item.error else item.caption}\n"
-            sys.stdout.write(csv_text([record.values()]) if args.csv else line)
-    sys.stdout.write("\n]\n" * args.json)
-    if not any_read:
-        raise CocgeError("None of the images can be read. Give other files.")
+            return json_list(records)
+        if args.csv:
+            return chain(["image,caption,error\n"], (csv_text([record.values()]) for record in records))
+        return (f"{item.image}: {'unreadable' if item.error else item.caption}\n" for item in descriptions)
+
+    describer = Describer.load(args.run, device=args.device)
+    show_answers(describer.stream(args.images, against=args.against, beam=args.beam), as_text)
 
 
 def _survey(args: argparse.Namespace) -> None:
@@ -200,7 +173,7 @@ def _survey(args: argparse.Namespace) -> None:
 
     options = {name: getattr(args, name) for name in ("split", "pairs", "hard", "images", "pairs_from", "device")}
     page = write_survey(args.run, args.out, **options, progress=wants_progress())
-    show(f"Send {page} to the raters, and keep the key. Then: cocge caption score {args.out} ANSWERS")
+    show(f"Send {page} to the raters, and keep the key. Then: cocge caption score-survey {args.out} ANSWERS")
 
 
 def _score(args: argparse.Namespace) -> None:

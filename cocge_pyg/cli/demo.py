@@ -2,6 +2,7 @@
 
 import argparse
 
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.evaluate import show_evaluation
 from cocge_pyg.cli.output import show, wants_progress
 from cocge_pyg.cli.train import add_run_arguments, config_from
@@ -9,6 +10,7 @@ from cocge_pyg.cli.train import add_run_arguments, config_from
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
+    flags.add_settings(parser)
     parser.set_defaults(preset="demo")
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_figures, wants_progress
 
 if TYPE_CHECKING:
@@ -11,28 +12,18 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a folder that training wrote")
-    parser.add_argument("--split", choices=["val", "test"], default="test", help="default: test")
-    parser.add_argument("--world", choices=["open", "closed"], help="which pairs compete (default: as trained)")
+    flags.add_run(parser)
+    flags.add_split(parser)
+    flags.add_world(parser, default="as trained")
     parser.add_argument(
         "--hard-mask",
         action=argparse.BooleanOptionalAction,
         help="drop pairs under a feasibility threshold chosen on validation data (default: as trained)",
     )
     parser.add_argument("--mask-from", type=Path, metavar="RUN", help="mask with another run's feasibility")
-    add_location_arguments(parser)
-    add_figure_arguments(parser)
-
-
-def add_location_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, help="where the data set is now, if it has moved")
-    parser.add_argument("--features", type=Path, metavar="FILE", help="where the feature file is now")
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-
-
-def add_figure_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--topk", type=int, default=1, metavar="K", help="right means among the K best (default: 1)")
-    parser.add_argument("--json", action="store_true", help="print only JSON")
+    flags.add_locations(parser)
+    flags.add_device(parser)
+    flags.add_figures(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -54,7 +45,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def show_evaluation(result: "Evaluation", *, as_json: bool = False) -> None:
-    title = f"{result.model}, epoch {result.epoch}: {result.split} split, {result.world} world"
+    epoch = f", epoch {result.epoch}" if result.epoch else ""
+    title = f"{result.model}{epoch}: {result.split} split, {result.world} world"
     show_figures(f"{title}, {result.candidates:,} candidates", result.to_dict(), as_json=as_json)
     if as_json:
         return

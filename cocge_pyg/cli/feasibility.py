@@ -4,14 +4,15 @@ import argparse
 import json
 
 from cocge_pyg._tables import csv_text
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, show, show_table
-from cocge_pyg.cli.predict import add_format_arguments, add_predictor_arguments, load_predictor
+from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_arguments(parser)
     parser.add_argument("--topk", type=int, default=10, metavar="K", help="pairs to give at each end (default: 10)")
-    add_format_arguments(parser)
+    flags.add_formats(parser, csv=True)
 
 
 def run(args: argparse.Namespace) -> None:

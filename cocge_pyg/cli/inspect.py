@@ -4,6 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING
 
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_table
 from cocge_pyg.cli.train import add_data_arguments, config_from
 from cocge_pyg.errors import CocgeError
@@ -16,8 +17,8 @@ _GRID_STATES, _GRID_OBJECTS = 16, 50
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
-    parser.add_argument("--seed", type=int, metavar="N", help="of the split (default: 0)")
-    parser.add_argument("--json", action="store_true", help="print only JSON")
+    flags.add_seed(parser)
+    flags.add_formats(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,10 +1,15 @@
 """Results go to standard output; progress and logs go to standard error."""
 
 import json
+import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+from cocge_pyg.errors import CocgeError
+
+logger = logging.getLogger(__name__)
 
 _LABELS = {
     "auc": "AUC",
@@ -12,6 +17,39 @@ _LABELS = {
     "best_seen": "best seen",
     "best_unseen": "best unseen",
 }
+
+
+class _Answer(Protocol):
+    @property
+    def error(self) -> str | None: ...
+
+
+A = TypeVar("A", bound=_Answer)
+
+
+def show_answers(answers: Iterable[A], as_text: Callable[[Iterator[A]], Iterable[str]]) -> None:
+    """Print each image's answer as it comes. It is an error only if no image can be read."""
+    any_read = False
+
+    def reported() -> Iterator[A]:
+        nonlocal any_read
+        for answer in answers:
+            if answer.error:
+                logger.warning("%s", answer.error)
+            else:
+                any_read = True
+            yield answer
+
+    sys.stdout.writelines(as_text(reported()))
+    if not any_read:
+        raise CocgeError("None of the images can be read. Give other files.")
+
+
+def json_list(records: Iterable[object]) -> Iterator[str]:
+    yield "["
+    for index, record in enumerate(records):
+        yield "," * (index > 0) + "\n" + json.dumps(record)
+    yield "\n]\n"
 
 
 def show(text: str) -> None:

@@ -3,15 +3,16 @@
 import argparse
 from pathlib import Path
 
-from cocge_pyg.cli.evaluate import add_location_arguments
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, wants_progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", type=Path, help="a folder that training wrote")
+    flags.add_run(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in RUN")
-    parser.add_argument("--split", choices=["val", "test"], help="default: test, or val if there is none")
-    add_location_arguments(parser)
+    flags.add_split(parser, default=None)
+    flags.add_locations(parser)
+    flags.add_device(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -2,19 +2,19 @@
 
 import argparse
 import json
-from pathlib import Path
 
 from cocge_pyg._tables import csv_text
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, wants_progress
-from cocge_pyg.cli.predict import add_format_arguments, add_predictor_arguments, load_predictor
+from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_arguments(parser)
     parser.add_argument("query", metavar="QUERY", help='a pair such as "suede boots", or one name alone')
-    parser.add_argument("images", metavar="FOLDER", type=Path, nargs="+", help="folders or files to search")
+    flags.add_images(parser)
     parser.add_argument("--topk", type=int, default=10, metavar="K", help="images to give (default: 10)")
-    add_format_arguments(parser)
+    flags.add_formats(parser, csv=True)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cocge_pyg.cli.evaluate import add_figure_arguments
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show_figures
 
 
@@ -14,10 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="arrays scores [N, C], target [N], and the boolean masks seen [C] and, optionally, candidates [C]",
     )
-    add_figure_arguments(parser)
+    flags.add_figures(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.data.score_file import score_file
+    from cocge_pyg.score_file import score_file
 
     show_figures(str(args.file), score_file(args.file, topk=args.topk).to_dict(), as_json=args.json)

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_figures, wants_progress
-from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
     from cocge_pyg.config import Config
@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument("--model", help="cocge (default), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...")
-    parser.add_argument("--world", choices=["open", "closed"], help="any pair may occur (default), or the listed ones")
-    parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
+    flags.add_world(parser)
+    flags.add_backbone(parser)
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
     parser.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
     parser.add_argument("--finetune", action="store_true", default=None, help="train the backbone too")
@@ -47,23 +47,15 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         help="a CSV file, a folder of state_object or state/object folders, or a benchmark",
     )
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
-    parser.add_argument(
-        "--preset", help="own-data (default for own labels), or the paper's: ut-zappos, mit-states, cgqa"
-    )
+    parser.add_argument("--preset", help="best (default for own labels), or the paper's: ut-zappos, mit-states, cgqa")
     if words:
         parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
-    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any setting; repeatable")
+    flags.add_settings(parser)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder to write")
+    flags.add_training(parser)
     parser.add_argument("--epochs", type=int, metavar="N", help="the most epochs to train")
-    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same result (default: 0)")
-    parser.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
-    start = parser.add_mutually_exclusive_group()
-    start.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
-    start.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -77,25 +69,22 @@ def run(args: argparse.Namespace) -> None:
 
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
-    from cocge_pyg.config import Config, parse_assignments, read_settings
+    from cocge_pyg.config import Config, list_presets
+    from cocge_pyg.models import list_models
     from cocge_pyg.runs import RunFolder
     from cocge_pyg.training import default_preset
 
-    from_file = read_settings(args.config) if getattr(args, "config", None) else {}
-    given: dict[str, Any] = parse_assignments(getattr(args, "set", []))
-    given |= {name: value for name in _FLAGS if (value := getattr(args, name, None)) is not None}
-    settings = {name: value for name, (value, _) in from_file.items()} | given
+    def check(name: str, value: Any, others: dict[str, Any]) -> None:
+        context = {key: others[key] for key in ("preset", "model") if key in others}
+        if name in context:
+            Config.create(**{name: value})
+        elif context.get("model", "cocge") in list_models() and context.get("preset") in (None, *list_presets()):
+            Config.create(**{"preset": preset, **context, name: value})
 
-    for name, (value, line) in from_file.items():  # One at a time, so that an error can name its line.
-        try:
-            Config.create(**{"model": settings.get("model", "cocge") if name != "model" else value, name: value})
-        except CocgeError as error:
-            if name != "model" and str(error).startswith("Unknown model"):
-                continue
-            raise CocgeError(f"{args.config}, line {line}: {error}") from error
-
+    preset = default_preset(args.data) if "data" in args else None
+    settings = flags.given_settings(args, _FLAGS, check)
     if getattr(args, "resume", False) and RunFolder(args.out).description.exists():
         stored = RunFolder(args.out).config()
         if settings.get("preset", stored.preset) == stored.preset:
             return stored.updated(**settings)
-    return Config.create(**{"preset": default_preset(args.data) if "data" in args else None, **settings})
+    return Config.create(**{"preset": preset, **settings})

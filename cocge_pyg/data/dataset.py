@@ -73,6 +73,11 @@ class Dataset:
         split: Split = getattr(self, name)
         return split
 
+    def filled_split(self, name: str) -> Split:
+        if len(split := self.split(name)) == 0:
+            raise CocgeError(f"{self.source} has no {name} images. Choose another --split.")
+        return split
+
     def space(self, world: World) -> CompositionSpace:
         """The open world's depends on the training pairs alone."""
         return CompositionSpace.from_pairs(

@@ -28,7 +28,7 @@ class AttributesAsOperators(CompositionModel):
     The second state of the commutation and inverse terms comes from training pairs alone.
 
     Args:
-        auxiliary, commutation, inverse, antonym: The weights of the terms that are added to the triplet loss.
+        auxiliary_weight, commutation_weight, inverse_weight, antonym_weight: Of the terms beside the triplet loss.
         antonyms: Opposite states, such as ``{"old": "new"}``; each entry holds both ways.
     """
 
@@ -42,16 +42,16 @@ class AttributesAsOperators(CompositionModel):
         feature_dim: int,
         finetune: bool = False,
         *,
-        auxiliary: NonNegativeFloat = 1.0,
-        commutation: NonNegativeFloat = 1.0,
-        inverse: NonNegativeFloat = 1.0,
-        antonym: NonNegativeFloat = 1.0,
+        auxiliary_weight: NonNegativeFloat = 1.0,
+        commutation_weight: NonNegativeFloat = 1.0,
+        inverse_weight: NonNegativeFloat = 1.0,
+        antonym_weight: NonNegativeFloat = 1.0,
         antonyms: dict[str, str] | None = None,
     ) -> None:
         super().__init__(space)
         width = object_features.shape[1]
-        self.auxiliary, self.commutation, self.inverse = auxiliary, commutation, inverse
-        self.antonym = antonym if antonyms else 0.0
+        self.auxiliary, self.commutation, self.inverse = auxiliary_weight, commutation_weight, inverse_weight
+        self.antonym = antonym_weight if antonyms else 0.0
         self.head = nn.Sequential(nn.Linear(feature_dim, width), nn.ReLU())
         self.objects = trainable(object_features)
         self.operators = nn.Parameter(torch.eye(width).repeat(len(space.states), 1, 1))

@@ -46,7 +46,9 @@ class CompositionModel(DerivingModule, ABC):
         if knowledge.edges(self.space).numel() and not self.takes_edges():
             raise CocgeError(f"{type(self).__name__} has no graph for related names. Leave them out, or train cocge.")
         if knowledge.prior and not self.takes_prior():
-            raise CocgeError("This model learns no feasibility. Leave out the prior, or train cocge in the open world.")
+            raise CocgeError(
+                "This model learns no feasibility from -1 to 1. Leave out the prior, or train cocge in the open world."
+            )
         knowledge.check(self.space)  # A bad prior shows now, not after an epoch.
         self.knowledge, self.possible = knowledge, knowledge.possible(self.space).to(self.possible.device)
 

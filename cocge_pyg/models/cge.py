@@ -47,7 +47,9 @@ class CGE(GraphModel):
             create_encoder(encoder, state_features.shape[-1], hidden, embedding, dropout),
             dropout=dropout,
             dropout_on=dropout_on,
-            weights=EdgeWeights(primitive_to_primitive, composition_self_loop=composition_self_loop),
+            weights=EdgeWeights(
+                primitive_to_primitive=primitive_to_primitive, composition_self_loop=composition_self_loop
+            ),
             unit_pairs=unit_pairs,
         )
         super().__init__(graph, feature_dim, finetune, hidden, embedding)

@@ -64,6 +64,7 @@ class CoCGE(GraphModel):
         primitive_to_composition: Literal["rho", "one"] = "one",
     ) -> None:
         words, is_open = state_features.shape[-1], self.learns_feasibility(space)
+        # Stored runs keep None for these, so the rules must not change.
         hidden = hidden or (words if is_open else 4096)
         embedding = feature_dim if finetune else embedding
         if negatives is None:
@@ -77,7 +78,11 @@ class CoCGE(GraphModel):
             create_encoder(encoder, words, hidden, embedding, hidden_dropout),
             dropout=dropout,
             dropout_on=dropout_on,
-            weights=EdgeWeights(primitive_to_primitive, composition_to_primitive, primitive_to_composition),
+            weights=EdgeWeights(
+                primitive_to_primitive=primitive_to_primitive,
+                composition_to_primitive=composition_to_primitive,
+                primitive_to_composition=primitive_to_composition,
+            ),
             unit_pairs=similarity != "distance",
         )
         super().__init__(graph, feature_dim, finetune, hidden, embedding)
@@ -92,7 +97,8 @@ class CoCGE(GraphModel):
         return space.is_open
 
     def takes_prior(self) -> bool:
-        return self.learns_feasibility(self.space)
+        """A prior runs from -1 to 1, and a distance has no such scale."""
+        return self.learns_feasibility(self.space) and self.similarity != "distance"
 
     def embed_images(self, features: Tensor) -> Tensor:
         images: Tensor = self.head(features)
@@ -108,8 +114,9 @@ class CoCGE(GraphModel):
         if self.learns_feasibility(self.space):
             embeddings = self.graph.embed_primitives(self.execution)
             rho = feasibility(self.space, *embeddings, mix=self.rho_mix, similarity=self.similarity)
-            weights = rho.exp() if self.similarity == "distance" else rho
-            self.graph.set_feasibility(self.knowledge.adjust(self.space, weights))
+            self.graph.set_feasibility(
+                rho.exp() if self.similarity == "distance" else self.knowledge.adjust(self.space, rho)
+            )
             self.margins.advance()
 
     def feasibility(self) -> Tensor:

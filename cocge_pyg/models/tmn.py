@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg._typed import PositiveInt
+from cocge_pyg._typed import Count, PositiveInt
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
@@ -24,7 +24,7 @@ class TMN(CompositionModel):
     modules is one grouped convolution.
 
     Args:
-        negatives: Other seen pairs in each image's softmax; all of them if there are no more.
+        negatives: Other seen pairs in each image's softmax; 0 takes them all.
     """
 
     primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
@@ -39,10 +39,10 @@ class TMN(CompositionModel):
         *,
         modules: PositiveInt = 24,
         width: PositiveInt = 16,
-        negatives: PositiveInt = 600,
+        negatives: Count = 600,
     ) -> None:
         super().__init__(space)
-        self.count, self.width, self.negatives = modules, width, negatives
+        self.count, self.width, self.negatives = modules, width, negatives or len(space.seen_ids)
         self.states, self.objects = trainable(state_features), trainable(object_features)
         channels = modules * width
         self.first = nn.Sequential(nn.Linear(feature_dim, channels), nn.BatchNorm1d(channels), nn.ReLU())

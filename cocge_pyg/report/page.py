@@ -11,7 +11,6 @@ import jinja2
 from cocge_pyg._storage import Record, write_atomically
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
-from cocge_pyg.data.sources import DataSource
 from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation import RunOnData
@@ -29,7 +28,7 @@ def write_report(
     out: str | Path | None = None,
     *,
     split: str | None = None,
-    data: DataSource | None = None,
+    data: str | Path | None = None,
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,
@@ -48,7 +47,7 @@ def write_report(
     job = RunOnData(run, data, Team(device=choose_device(device)), progress, features=features)
     split = split or ("test" if len(job.dataset.test) else "val")
     evaluation, (inputs, _, candidates) = job.evaluate(split), job.task(split)
-    predictor, part = Predictor(job.checkpoint, device, candidates=candidates), job.dataset.split(split)
+    predictor, part = Predictor(job.checkpoint, device=device, candidates=candidates), job.dataset.split(split)
     answers = [prediction.choices[0] for prediction in predictor.predict_features(inputs)]
     space, rho = predictor.space, predictor.feasibility
     seen = set(space.decode(space.seen_ids))
@@ -81,6 +80,8 @@ def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
     if metrics.curve and metrics.seen is not None and metrics.unseen is not None:
         curve = {"as the bias grows": list(zip(metrics.curve.unseen, metrics.curve.seen, strict=True))}
         charts.append(line_chart("Seen accuracy, %", "unseen accuracy, %", curve, (metrics.unseen, metrics.seen)))
+    if not log:
+        return charts
     lines = {"AUC": by_epoch("auc"), "best seen": by_epoch("best_seen"), "best unseen": by_epoch("best_unseen")}
     mark = next((point for point in by_epoch("criterion") if point[0] == kept), None)
     charts.append(line_chart("Validation, %", "epoch", lines, mark))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cocge_pyg import CocgeError
-from cocge_pyg.captioning import CiderD
+from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.tokens import Vocabulary
 
 Cider = pytest.importorskip("pycocoevalcap.cider.cider").Cider

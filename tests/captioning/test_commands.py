@@ -23,7 +23,7 @@ SPLIT = CaptionSplit(("a", "b"), ((("a", "dog", "runs", "on", "grass"),), (("two
 def test_the_demo_learns_to_name_what_tells_images_apart(cocge, tmp_path):
     assert cocge("caption", "demo", "--out", tmp_path / "disc")[0] == 0
     table = tmp_path / "disc" / "dots" / "captions.csv"
-    flags = "--from", tmp_path / "disc", "--objective", "mle"
+    flags = "--start-from", tmp_path / "disc", "--objective", "mle"
     assert cocge("caption", "train", table, "--out", tmp_path / "mle", *flags)[0] == 0
     disc, mle = (json.loads(cocge("caption", "evaluate", tmp_path / name, "--json")[1]) for name in ("disc", "mle"))
     assert disc["second_accuracy"] > mle["second_accuracy"] + 5

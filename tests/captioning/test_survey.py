@@ -41,7 +41,7 @@ def test_five_raters_are_scored_beside_chance(survey, cocge):
     score = score_survey(survey[0], files)
     assert (score.accuracy, score.at_least) == (70, {3: 75, 4: 50, 5: 25})
     assert score.chance == {3: 50, 4: 18.75, 5: 3.125}
-    assert "70.0% of the answers" in cocge("caption", "score", survey[0], *files)[1]
+    assert "70.0% of the answers" in cocge("caption", "score-survey", survey[0], *files)[1]
 
 
 @pytest.mark.parametrize(

@@ -82,12 +82,16 @@ def test_regions_are_the_cells_of_the_map_whose_mean_is_the_feature():
 
 
 @pytest.mark.parametrize("start", [{"resume": True}, {"overwrite": True}])
-def test_a_kill_leaves_no_old_model_and_loses_no_stage(start, dots, tiny, caption_run, tmp_path, monkeypatch):
+def test_a_kill_loses_no_stage_and_only_overwrite_drops_the_model(
+    start, dots, tiny, caption_run, tmp_path, monkeypatch
+):
     run = shutil.copytree(caption_run, tmp_path / "run")
     monkeypatch.setattr(training, "train_stage", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train_captioner(dots, run, tiny.updated(tune_epochs=9), start_from=run, **start)
-    assert sorted(path.stem[:5] for path in run.glob("*.safetensors")) == ["stage"] * 4
+    assert (
+        sorted(path.stem[:5] for path in run.glob("*.safetensors")) == ["model"] * ("resume" in start) + ["stage"] * 4
+    )
 
 
 def test_resuming_remembers_the_images_and_a_bad_test_image_shows_at_once(dots, tiny, tmp_path):

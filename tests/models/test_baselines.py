@@ -93,7 +93,16 @@ def test_le_plus(batch, words):
 def test_aop(words):
     # Object 0 is seen with states 0 and 2 alone, which settles the second state.
     space = CompositionSpace(SPACE.states, SPACE.objects, torch.tensor([0, 5, 6, 7, 8]))
-    model = build("aop", words, space, auxiliary=2, commutation=3, inverse=5, antonym=7, antonyms={"s001": "s000"})
+    model = build(
+        "aop",
+        words,
+        space,
+        auxiliary_weight=2,
+        commutation_weight=3,
+        inverse_weight=5,
+        antonym_weight=7,
+        antonyms={"s001": "s000"},
+    )
 
     def act(s, v):
         return (model.operators[s] @ v).relu()

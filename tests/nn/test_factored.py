@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.nn import GraphConv
 
 from cocge_pyg import CocgeError, Execution
-from cocge_pyg.nn import GraphEmbedder
+from cocge_pyg.nn.embedder import GraphEmbedder
 from tests.helpers import loss_and_gradients, make_batch, make_model, make_space, make_words, spaces
 
 WEIGHTINGS = st.sampled_from(["rho", "one", "zero"])

@@ -1,0 +1,90 @@
+"""Arguments that several commands share, so that each means the same everywhere."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cocge_pyg.errors import CocgeError
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", type=Path, help="a folder that training wrote")
+
+
+def add_images(parser: ArgumentParser) -> None:
+    parser.add_argument("images", metavar="IMAGES", type=Path, nargs="+", help="files, or folders to search")
+
+
+def add_device(parser: ArgumentParser, default: str | None = "auto") -> None:
+    """Where it is a setting, the default is ``None``, which leaves the choice to a file or a resumed run."""
+    parser.add_argument("--device", default=default, help="auto (default), cpu, cuda or cuda:N")
+
+
+def add_split(parser: ArgumentParser, default: str | None = "test") -> None:
+    said = default or "test, or val if there is none"
+    parser.add_argument("--split", choices=["train", "val", "test"], default=default, help=f"default: {said}")
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same result (default: 0)")
+
+
+def add_world(parser: ArgumentParser, default: str = "open") -> None:
+    meaning = f"whether any pair may occur, or only the listed ones (default: {default})"
+    parser.add_argument("--world", choices=["open", "closed"], help=meaning)
+
+
+def add_backbone(parser: ArgumentParser) -> None:
+    parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
+
+
+def add_formats(parser: ArgumentParser, *, csv: bool = False) -> None:
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print only JSON")
+    if csv:
+        form.add_argument("--csv", action="store_true", help="print only CSV")
+
+
+def add_figures(parser: ArgumentParser) -> None:
+    parser.add_argument("--topk", type=int, default=1, metavar="K", help="right means among the K best (default: 1)")
+    add_formats(parser)
+
+
+def add_locations(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="where the data set is now, if it has moved")
+    parser.add_argument("--features", type=Path, metavar="FILE", help="where the feature file is now")
+
+
+def add_training(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder to write")
+    start = parser.add_mutually_exclusive_group()
+    start.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
+    start.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
+    add_seed(parser)
+    add_device(parser, default=None)
+
+
+def add_settings(parser: ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML or JSON file of settings")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="any setting; repeatable")
+
+
+def given_settings(
+    args: Namespace, flags: Sequence[str], check: Callable[[str, Any, dict[str, Any]], object]
+) -> dict[str, Any]:
+    """``flags`` replace ``--set``, which replaces the file.
+
+    ``check`` gets each of the file's settings with all the others, so that an error can name its line.
+    """
+    from cocge_pyg.settings_text import parse_assignments, read_settings
+
+    from_file = read_settings(args.config) if args.config else {}
+    settings = {name: value for name, (value, _) in from_file.items()} | parse_assignments(args.set)
+    settings |= {name: value for name in flags if (value := getattr(args, name, None)) is not None}
+    for name, (value, line) in from_file.items():
+        try:
+            check(name, value, settings)
+        except CocgeError as error:
+            raise CocgeError(f"{args.config}, line {line}: {error}") from error
+    return settings
