@@ -16,7 +16,7 @@ from cocge_pyg.models.registry import model_options, training_defaults
 from cocge_pyg.nn.adjacency import Backend
 from cocge_pyg.nn.execution import ComputePath, Execution, Precision
 
-OWN_DATA_PRESET = "own-data"
+OWN_DATA_PRESET = "best"
 
 _PRESETS = resources.files("cocge_pyg") / "presets"
 
@@ -60,6 +60,7 @@ class Config:
     seed: Count = 0
     batch_size: PositiveInt = 128
     lr: PositiveFloat = 5e-5
+    lr_half_life: PositiveInt | None = None
     backbone_lr: PositiveFloat = 5e-6
     weight_decay: NonNegativeFloat = 5e-5
 
@@ -85,10 +86,17 @@ class Config:
     @classmethod
     def create(cls, preset: str | None = None, **settings: object) -> "Config":
         """The model's defaults, replaced by a preset's values, then by ``settings``, general or the model's own."""
-        base = cls().updated(**{key: settings[key] for key in ("model", "world") if key in settings})
-        base = base.updated(**training_defaults(base.model))
-        if preset is not None:
-            base = base.updated(**_preset_settings(preset, base.model, base.world))
+        general = {} if preset is None else _read_preset(preset)
+        by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
+        chosen = general | settings
+        base = cls().updated(**{key: chosen[key] for key in ("model", "world", "backbone") if key in chosen})
+        base = base.updated(
+            **training_defaults(base.model)
+            | {key: value for key, value in general.items() if key != "model"}
+            | by_backbone.get(base.backbone, {})
+            | by_model.get(base.model, {})
+            | by_model.get(f"{base.model}/{base.world}", {})
+        )
         return Config.from_record(asdict(base) | {"preset": preset}).updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
@@ -146,9 +154,8 @@ def list_presets() -> list[str]:
     return sorted(item.name.removesuffix(".yaml") for item in _PRESETS.iterdir() if item.name.endswith(".yaml"))
 
 
-def _preset_settings(name: str, model: str, world: str) -> dict[str, Any]:
+def _read_preset(name: str) -> dict[str, Any]:
+    """General settings, and under ``backbones`` and ``models`` those that hold only for one."""
     if name not in list_presets():
         raise CocgeError(unknown("preset", name, list_presets()))
-    preset = yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8"))
-    by_model = preset.pop("models", {})
-    return {**preset, **by_model.get(model, {}), **by_model.get(f"{model}/{world}", {})}
+    return dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))

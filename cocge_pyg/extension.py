@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.space import CompositionSpace
+
+_RIDGE = 0.1
 
 
 def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapping[str, Tensor]) -> Checkpoint:
@@ -33,7 +36,7 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
     with torch.random.fork_rng(devices=[]):
         vectors = torch.stack([*words[0].values(), *words[1].values()])
         wider = Checkpoint.untrained(old.config, space, vectors, old.feature_dim, old.backbone)
-    weights = wider.model.state_dict()
+    weights, side_vectors = wider.model.state_dict(), dict(zip(rows, vectors.split(list(space.shape)), strict=True))
     for name, tensor in old.model.state_dict().items():
         value = tensor.cpu()
         if name not in axes:
@@ -45,9 +48,19 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
             grid[:, rows["object"]] = unseen.nanmean(dim=0).nan_to_num(float(grid.mean()))
             weights[name] = grid.flatten().index_copy(0, new_id, value.flatten()).view(space.shape)
         else:
-            weights[name] = weights[name].index_copy(0, rows[axes[name]], value)
+            side, _, is_classifier = axes[name].partition(" ")
+            fresh = _likeness(side_vectors[side], rows[side]) @ value if is_classifier else weights[name]
+            weights[name] = fresh.index_copy(0, rows[side], value)
     wider.model.load_state_dict(weights)
     return replace(old, model=wider.model.eval(), words=vectors)
+
+
+def _likeness(words: Tensor, known: Tensor) -> Tensor:
+    """``[N, K]``: each of ``words [N, F]`` as a mix of the rows ``known [K]``, by ridge regression."""
+    directions = F.normalize(words - words[known].mean(dim=0), dim=1)
+    cosines = directions @ directions[known].T
+    mix: Tensor = torch.linalg.solve(cosines[known] + _RIDGE * torch.eye(len(known)), cosines, left=False)
+    return mix
 
 
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> Tensor:

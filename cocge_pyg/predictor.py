@@ -1,7 +1,7 @@
 """Use a trained model: label images, search them, and ask what is plausible."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -194,6 +194,8 @@ class Predictor:
             words: Where the run's word vectors or text encoder are now.
             vectors: One for each new name, in place of those.
         """
+        if isinstance(words, Mapping):
+            raise CocgeError("words names files or text encoders. Give tensors as vectors.")
         new: list[dict[str, Tensor]] = []
         for names, known in (states, self.space.states), (objects, self.space.objects):
             cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]

@@ -39,6 +39,7 @@ class Trainer:
                 share_batch_statistics(checkpoint.backbone, team)
         # The fused optimiser also skips an overflowed float16 step without asking the host.
         self.optimizer = torch.optim.Adam(groups, weight_decay=self.config.weight_decay, fused=True)
+        self._first_rates = [group["lr"] for group in groups]
         self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.half_dtype == torch.float16)
 
     def step(self, features: Tensor, labels: Tensor) -> Tensor:
@@ -68,6 +69,7 @@ class Trainer:
             for step, (features, target) in enumerate(
                 tqdm(batches, f"epoch {epoch}", len(rows), leave=False, disable=not progress)
             ):
+                self._set_rates((epoch - 1) * len(rows) + step)
                 total += self.step(features, target) * len(target)
                 if step % _STEPS_BETWEEN_CHECKS == 0:
                     _check_finite([total], epoch)
@@ -77,6 +79,12 @@ class Trainer:
         self.team.follow_leader_(self.learners.state_dict().values())
         self.learners.eval()
         return float(total) / len(labels)
+
+    def _set_rates(self, step: int) -> None:
+        """By steps, so that a small data set is not slowed before it has learnt, and ``epochs`` may change."""
+        if self.config.lr_half_life is not None:
+            for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
+                group["lr"] = first * 0.5 ** (step / self.config.lr_half_life)
 
     def state(self) -> dict[str, Tensor]:
         """All that changes while training."""

@@ -145,6 +145,7 @@ class _Run:
             split_inputs(dataset, dataset.test, self.checkpoint.backbone, config, team, self.progress)
             self.val_inputs = split_inputs(dataset, dataset.val, self.checkpoint.backbone, config, team, self.progress)
         self.train_inputs = split_inputs(dataset, dataset.train, self.checkpoint.backbone, config, team, self.progress)
+        self.model.observe(None if config.finetune else self.train_inputs.all_features(), self.train_labels)
         self.history: list[Record] = []
         if state is not None:
             with restoring(folder.state):

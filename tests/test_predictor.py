@@ -110,7 +110,7 @@ def test_new_names_leave_the_old_pairs_scores_nearly_alone_or_are_refused(name, 
     space, config = make_space(12, 11, world=world), Config.create(model=name, **narrow(name))
     old = Predictor(Checkpoint.untrained(config, space, torch.randn(23, 16), FEATURES, None), device="cpu")
     old.checkpoint.model.end_epoch()
-    new = {"states": ["a"], "objects": ["o005b"], "words": {"a": torch.randn(16), "o005b": torch.randn(16)}}
+    new = {"states": ["a"], "objects": ["o005b"], "vectors": {"a": torch.randn(16), "o005b": torch.randn(16)}}
     if name in ("aop", "symnet", "kg-sp", "visual-product"):
         with pytest.raises(CocgeError, match="cannot take new ones"):
             old.extended(**new)

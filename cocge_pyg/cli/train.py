@@ -31,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     add_run_arguments(parser)
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
-    parser.add_argument("--model", help="cocge (default), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...")
+    parser.add_argument(
+        "--model",
+        help="cocge, cocge-plus (that of the preset best), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...",
+    )
     flags.add_world(parser)
     flags.add_backbone(parser)
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
@@ -78,7 +81,7 @@ def config_from(args: argparse.Namespace) -> "Config":
         context = {key: others[key] for key in ("preset", "model") if key in others}
         if name in context:
             Config.create(**{name: value})
-        elif context.get("model", "cocge") in list_models() and context.get("preset") in (None, *list_presets()):
+        elif context.get("model") in (None, *list_models()) and context.get("preset") in (None, *list_presets()):
             Config.create(**{"preset": preset, **context, name: value})
 
     preset = default_preset(args.data) if "data" in args else None

@@ -5,6 +5,7 @@ from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.cge import CGE
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.cocge_cw import ClosedCoCGE
+from cocge_pyg.models.cocge_plus import CoCGEPlus
 from cocge_pyg.models.compcos import ClosedCompCos, CompCos
 from cocge_pyg.models.kg_sp import KGSP
 from cocge_pyg.models.le_plus import LabelEmbedPlus
@@ -22,6 +23,7 @@ __all__ = [
     "ClosedCoCGE",
     "ClosedCompCos",
     "CoCGE",
+    "CoCGEPlus",
     "CompCos",
     "CompositionModel",
     "LabelEmbedPlus",

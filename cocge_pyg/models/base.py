@@ -24,7 +24,8 @@ class CompositionModel(DerivingModule, ABC):
     Attributes:
         possible: ``[S * O]`` bool, false for the pairs that are known to be impossible.
         primitive_tensors: For a model that can take new names without training: the entries of its state dict
-            that have a row for each ``state`` or ``object``, or a cell for each ``pair``.
+            that have a row for each ``state`` or ``object``, or a cell for each ``pair``. A new name's
+            row of a ``state classifier`` or an ``object classifier`` is mixed from those of names with like words.
     """
 
     primitive_tensors: ClassVar[Mapping[str, str] | None] = None
@@ -57,6 +58,9 @@ class CompositionModel(DerivingModule, ABC):
 
     def takes_prior(self) -> bool:
         return False
+
+    def observe(self, features: Tensor | None, labels: Tensor) -> None:
+        """Called before training, also a resumed one, with all its ``labels [N]`` and any frozen ``features``."""
 
     @abstractmethod
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ def test_training_says_what_it_held_out_and_inspect_agrees(labels, tmp_path, coc
     held_out = [line for line in log.splitlines() if "5 pairs held out: " in line]
     assert (status, len(held_out)) == (0, 2)
     assert all(line in out for line in [*held_out, "204 images in 42 pairs, of a grid of 7 (colour) x 6 (shape)"])
-    assert RunFolder(tmp_path).config().preset == "own-data"
+    assert RunFolder(tmp_path).config().preset == "best"
     assert "colour accuracy" in cocge("evaluate", tmp_path)[1]
 
 

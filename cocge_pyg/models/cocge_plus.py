@@ -1,0 +1,135 @@
+"""Co-CGE with a classifier for the states and one for the objects."""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from cocge_pyg.models.cocge import CoCGE
+from cocge_pyg.models.parts import primitive_cross_entropy
+from cocge_pyg.models.registry import register_model
+from cocge_pyg.nn.dropout import Dropout
+from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.space import CompositionSpace
+
+_WORD_LENGTH = 4.0
+# A pair that training lacks counts as a tenth as common as its two names would make it.
+_SMOOTHING = 0.1
+
+
+@register_model("cocge-plus", lr=1e-3)
+class CoCGEPlus(CoCGE):
+    """A pair's score is its state's logit, its object's logit, and a share of its cosine in the graph.
+
+    The three have their own losses on one hidden layer, so the graph's stays factored.
+
+    Args:
+        width: Of that layer.
+        input_dropout, head_dropout: Before and after it.
+        adjustment: In training, each classifier is told how much its classes go with the image's other label. It
+            then gains nothing by learning that, which would mislead it on unseen pairs. 0 turns it off.
+        graph_weight: The share. At 0 the graph is still trained, and gives the feasibility.
+        standardise: Whether frozen features get the mean 0 and the deviation 1.
+    """
+
+    primitive_tensors: ClassVar = CoCGE.primitive_tensors | {
+        f"{side}_head.{part}": f"{side} classifier" for side in ("state", "object") for part in ("weight", "bias")
+    }
+    mean: Tensor
+    deviation: Tensor
+    association: Tensor
+
+    def __init__(
+        self,
+        space: CompositionSpace,
+        state_features: Tensor,
+        object_features: Tensor,
+        feature_dim: int,
+        finetune: bool = False,
+        *,
+        width: PositiveInt = 256,
+        input_dropout: Rate = 0.2,
+        head_dropout: Rate = 0.5,
+        adjustment: NonNegativeFloat = 1.0,
+        graph_weight: NonNegativeFloat = 0.25,
+        standardise: bool = True,
+        encoder: str = "gcn",
+        hidden: PositiveInt = 256,
+        embedding: PositiveInt = 128,
+        temperature: PositiveFloat = 0.1,
+        alpha: NonNegativeFloat = 0.2,
+        warmup: Count = 2,
+        negatives: Count | None = None,
+    ) -> None:
+        # To Co-CGE, this model's projection is a backbone that learns, and so it adds no head of its own.
+        super().__init__(
+            space,
+            _spread(state_features),
+            _spread(object_features),
+            feature_dim=embedding,
+            finetune=True,
+            encoder=encoder,
+            hidden=hidden,
+            temperature=temperature,
+            alpha=alpha,
+            warmup=warmup,
+            negatives=negatives,
+        )
+        self.adjustment, self.graph_weight, self.standardise = adjustment, graph_weight, standardise
+        self.shared = nn.Sequential(
+            Dropout(input_dropout), nn.Linear(feature_dim, width), nn.LayerNorm(width), nn.GELU(), Dropout(head_dropout)
+        )
+        self.state_head, self.object_head, self.projection = (nn.Linear(width, n) for n in (*space.shape, embedding))
+        self.register_buffer("mean", torch.zeros(feature_dim))
+        self.register_buffer("deviation", torch.ones(feature_dim))
+        self.register_buffer("association", _association(space, space.seen_ids), persistent=False)
+
+    def observe(self, features: Tensor | None, labels: Tensor) -> None:
+        self.association = _association(self.space, labels).to(self.association)
+        if self.standardise and features is not None:
+            deviation, mean = torch.std_mean(features, dim=0, correction=0)
+            self.mean.copy_(mean)
+            # A channel that hardly moves in training must not explode on a new image.
+            self.deviation.copy_(deviation.clamp(min=0.01 * float(deviation.mean()) or 1))
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        hidden = self._hidden(features)
+        of_graph = super().loss(self.projection(hidden), labels)
+        states, objects = self.space.factorize(labels)
+        by_state = self.state_head(hidden) + self.adjustment * self.association.index_select(1, objects).T
+        by_object = self.object_head(hidden) + self.adjustment * self.association.index_select(0, states)
+        return of_graph + primitive_cross_entropy(self.space, by_state, by_object, labels)
+
+    def scorer(self, features: Tensor) -> Scorer:
+        logits, cosines = self.part_scorers(features)
+        return lambda ids: logits(ids).add(cosines(ids), alpha=self.graph_weight / self.temperature)
+
+    def part_scorers(self, features: Tensor) -> tuple[Scorer, Scorer]:
+        """The classifiers' summed logits, and the graph's cosines."""
+        hidden = self._hidden(features)
+        by_state: Tensor = self.state_head(hidden)
+        by_object: Tensor = self.object_head(hidden)
+
+        def logits(ids: Tensor) -> Tensor:
+            states, objects = self.space.factorize(ids)
+            return by_state.index_select(1, states) + by_object.index_select(1, objects)
+
+        return logits, super().scorer(self.projection(hidden))
+
+    def _hidden(self, features: Tensor) -> Tensor:
+        hidden: Tensor = self.shared((features - self.mean) / self.deviation)
+        return hidden
+
+
+def _spread(words: Tensor) -> Tensor:
+    """The names of one factor are alike, so only their differences are kept, at one scale for any source."""
+    return _WORD_LENGTH * F.normalize(words - words.mean(dim=0), dim=1)
+
+
+def _association(space: CompositionSpace, labels: Tensor) -> Tensor:
+    """``[S, O]``: the smoothed pointwise mutual information of the states and objects in ``labels [N]``."""
+    counts = torch.bincount(labels, minlength=space.grid_size).view(space.shape).float()
+    independent = counts.sum(dim=1, keepdim=True) * counts.sum(dim=0) / len(labels)
+    return ((counts / independent).nan_to_num(1) + _SMOOTHING).log()
