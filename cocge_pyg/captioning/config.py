@@ -42,6 +42,7 @@ class CaptionConfig:
     judge_warmup: Count = 5
     mle_epochs: PositiveInt = 200
     tune_epochs: PositiveInt = 100
+    samples: PositiveInt = 1
     batch_size: Annotated[int, Range(2)] = 128
     lr: PositiveFloat = 5e-4
     tune_lr: PositiveFloat | None = None

@@ -1,4 +1,4 @@
-"""Maximum likelihood, and self-critical REINFORCE on a reward."""
+"""Maximum likelihood, and REINFORCE on a reward."""
 
 from collections.abc import Callable
 
@@ -26,6 +26,22 @@ def self_critical_loss(
     captions, log_probabilities = sample(model.train(was_training), features, max_words)
     with torch.no_grad():
         advantage = (reward(captions) - reward(baseline)).to(log_probabilities)
+    return -(advantage * log_probabilities).sum() / token_mask(captions).sum()
+
+
+def leave_one_out_loss(
+    model: Captioner, features: Tensor, reward: Callable[[Tensor], Tensor], max_words: int, samples: int
+) -> Tensor:
+    """Push each of an image's samples up by its reward over the others' mean. They are drawn without dropout.
+
+    Until a captioner is sure of itself, its greedy caption is far better than its samples, and so a noisy baseline.
+    """
+    was_training = model.training
+    captions, log_probabilities = sample(model.eval(), features.repeat(samples, 1, 1), max_words)
+    model.train(was_training)
+    with torch.no_grad():
+        rewards = torch.stack([reward(part) for part in captions.chunk(samples)]).to(log_probabilities)
+        advantage = (rewards - rewards.mean(dim=0)).flatten() * samples / (samples - 1)
     return -(advantage * log_probabilities).sum() / token_mask(captions).sum()
 
 

@@ -13,7 +13,7 @@ from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum
-from cocge_pyg.captioning.objectives import caption_reward, likelihood_loss, self_critical_loss
+from cocge_pyg.captioning.objectives import caption_reward, leave_one_out_loss, likelihood_loss, self_critical_loss
 from cocge_pyg.captioning.stages import Stage
 
 STAGES = ("judge", "second-judge", "mle", "tune")
@@ -23,7 +23,7 @@ _OWN_WORDS_STEP, _MOST_OWN_WORDS = 0.05, 0.25
 _COMMON = ("max_words", "min_count", "batch_size", "lr", "decay_every", "seed")
 _JUDGE = ("judge_width", "judge_word_width", "judge_warmup", "margin")
 _MLE = ("captioner", "width", "dropout", "own_words_every")
-_TUNE = (*_JUDGE, *_MLE, "judge_epochs", "mle_epochs", "objective", "disc_weight", "tune_lr")
+_TUNE = (*_JUDGE, *_MLE, "judge_epochs", "mle_epochs", "objective", "disc_weight", "tune_lr", "samples")
 
 
 class Examples:
@@ -102,7 +102,10 @@ class Schedule:
         def loss(epoch: int, rows: Tensor) -> Tensor:
             features = train.inputs(rows)
             reward = partial(self._reward, rows, features, None if with_mle else train.cider, tuned=True)
-            total = self_critical_loss(model, features, reward, config.max_words)
+            if config.samples == 1:
+                total = self_critical_loss(model, features, reward, config.max_words)
+            else:
+                total = leave_one_out_loss(model, features, reward, config.max_words, config.samples)
             return total + likelihood_loss(model, features, train.one_caption_each(rows, epoch)) if with_mle else total
 
         merit = partial(self._validation_reward, tuned=True)
