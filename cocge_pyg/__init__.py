@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from cocge_pyg.training import TrainingResult, train
     from cocge_pyg.zero_shot import evaluate_zero_shot
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 
 __all__ = [
     "AddEdges",

@@ -20,7 +20,10 @@ from cocge_pyg.space import Pair
 
 @dataclass(frozen=True)
 class Inspection:
-    """``counts`` are images by pair. ``dataset`` is the split that training would use, less the rows with problems."""
+    """``counts`` are images by pair.
+
+    The private ``dataset`` is the split that training would use, less the rows with problems.
+    """
 
     factors: tuple[str, str]
     counts: Counter[Pair]

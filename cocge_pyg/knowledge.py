@@ -13,7 +13,7 @@ from cocge_pyg.space import CompositionSpace
 
 @dataclass(frozen=True, kw_only=True)
 class Knowledge:
-    """All by name.
+    """Relations, a prior and impossible pairs, all by name.
 
     Attributes:
         related_states, related_objects: Groups, such as the children of a node in a taxonomy. In the graph, each
@@ -30,6 +30,7 @@ class Knowledge:
     impossible: Sequence[Sequence[str]] = ()
 
     def check(self, space: CompositionSpace) -> None:
+        """Refuse names and values that do not fit the space."""
         self.edges(space)
         self.adjust(space, torch.zeros(space.shape))
 
@@ -50,7 +51,7 @@ class Knowledge:
         return torch.tensor(sorted(found), dtype=torch.long).view(-1, 2).T
 
     def possible(self, space: CompositionSpace) -> Tensor:
-        """``[S * O]`` bool."""
+        """``[S * O]`` bool, false at the impossible pairs."""
         impossible = space.mask(_encode(space, self.impossible, "impossible"))
         if shown := space.decode((impossible & space.seen_mask).nonzero()[:, 0]):
             raise CocgeError(
@@ -59,7 +60,7 @@ class Knowledge:
         return ~impossible
 
     def adjust(self, space: CompositionSpace, rho: Tensor) -> Tensor:
-        """``[S, O]`` -> ``[S, O]``. Seen pairs keep their value."""
+        """rho ``[S, O]`` with the prior and the impossible pairs. Seen pairs keep their value."""
         given = {(state, object_): value for state, row in self.prior.items() for object_, value in row.items()}
         if not all(-1 <= value <= 1 for value in given.values()) or not 0 <= self.prior_weight <= 1:
             raise CocgeError("The prior is out of range. Give values from -1 to 1, and a prior_weight from 0 to 1.")

@@ -64,6 +64,8 @@ class Predictor:
     """A checkpoint, ready to answer. Probabilities are calibrated on the run's validation data.
 
     Attributes:
+        checkpoint: The model with its settings.
+        space: Its names and pairs.
         factors: The run's words for "state" and "object", such as ``("colour", "garment")``.
         feasibility: rho ``[S, O]``, in the order of ``space.states`` and ``space.objects``.
     """

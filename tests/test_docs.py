@@ -1,4 +1,8 @@
+import json
+import os
 import re
+import shlex
+import shutil
 from dataclasses import fields
 from pathlib import Path
 
@@ -7,20 +11,81 @@ import pytest
 from cocge_pyg import Config
 from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.models import list_models, model_options, registry
+from cocge_pyg.settings_text import read_settings
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    os.path.relpath(path, ROOT / "docs")
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if re.search(r"^(cocge |```python|\.venv/bin/cocge )", path.read_text(encoding="utf-8"), re.MULTILINE)
+]
+ONE_EPOCH_A_STAGE = "--set judge_epochs=1 --set mle_epochs=1 --set tune_epochs=1"
+QUICK = {
+    "demo": "--epochs 1",
+    "train": "--backbone small-cnn --epochs 1",
+    "caption demo": ONE_EPOCH_A_STAGE,
+    "caption train": f"--backbone small-cnn --set width=8 --set judge_width=8 {ONE_EPOCH_A_STAGE}",
+}
 
 
 def page(name):
     return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("name", "result"), [("graph-api.md", "metric"), ("methods.md", "config")])
-def test_the_examples_run(name, result, monkeypatch):
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+def command_lines(name):
+    lines = (part for block in blocks(name, "sh") for part in re.split(r"&&|\n", block))
+    found = (shlex.split(line, comments=True) for line in lines if re.match(r"\s*(\.venv/bin/)?cocge ", line))
+    return [words[1:] for words in found]
+
+
+@pytest.fixture
+def reader(shapes, tmp_path, monkeypatch):
+    """A folder with the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_BUILDERS", dict(registry._BUILDERS))
-    scope = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)), scope)
-    assert result in scope
+    paths = sorted(
+        path.relative_to(tmp_path) for path in shutil.copytree(shapes / "images", tmp_path / "all").glob("*/*")
+    )
+    rows = [",".join([path.as_posix(), *path.parent.name.split("_")]) for path in paths]
+    Path("labels.csv").write_text("\n".join(["image,state,object", *rows]))
+    rows = [f"{path.as_posix()},a {path.parent.name.replace('_', ' ')}" for path in paths]
+    Path("captions.csv").write_text("\n".join(["image,caption", *rows]))
+    shutil.copy(shapes / "words.txt", ".")
+    for folder in "photos", "new-photos":
+        shutil.copytree(paths[0].parent, folder)
+    for file, path in ("left.jpg", paths[0]), ("right.jpg", paths[-1]):
+        shutil.copy(path, file)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_examples_run(name, reader, cocge):
+    """With an untrained backbone and an epoch a stage. A synopsis, which has names in capitals, cannot run."""
+    for words in command_lines(name):
+        if not any(re.match(r"[A-Z]{3}", word) for word in words):
+            if "answers-*.json" in words:
+                key = json.loads(Path("survey/key.json").read_text())
+                answers = key | {"format": "cocge survey answers", "choices": key["right"]}
+                Path(words[-1].replace("*", "1")).write_text(json.dumps(answers))
+                words[-1] = words[-1].replace("*", "1")
+            quick = QUICK.get(" ".join(words[: 1 + (words[0] == "caption")]), "")
+            status, _, err = cocge(*words, *quick.split())
+            assert status == 0, (words, err)
+    exec("\n".join(blocks(name, "python")), {})
+    for block in blocks(name, "yaml"):
+        Path("settings.yaml").write_text(block)
+        Config.create(**{key: value for key, (value, _) in read_settings(Path("settings.yaml")).items()})
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_commands_flags_exist(name, cocge):
+    for words in command_lines(name):
+        status, usage, _ = cocge(*words[: 1 + (words[0] == "caption")], "--help")
+        assert status == 0
+        assert set(re.findall(r"--[\w-]+", " ".join(words))) <= set(re.findall(r"--[\w-]+", usage))
 
 
 def test_every_setting_and_model_is_documented():

@@ -19,7 +19,7 @@ from cocge_pyg.errors import CocgeError, unknown
 
 @dataclass(frozen=True, kw_only=True)
 class CaptionConfig:
-    """``docs/captioning.md`` explains each. An epoch shows every training image once, with one of its captions."""
+    """The settings of a captioning run; ``docs/captioning.md`` explains each."""
 
     captioner: Literal["attention", "fc"] = "attention"
     objective: Literal["cider+disc", "cider", "mle+disc", "mle"] = "cider+disc"

@@ -22,6 +22,9 @@ class CompositionModel(DerivingModule, ABC):
     Its keyword-only arguments are its settings, and their annotations validate them.
 
     Attributes:
+        space: Its names and pairs.
+        execution: How it computes.
+        seen_ids, seen_mask: The space's, on the model's device.
         possible: ``[S * O]`` bool, false for the pairs that are known to be impossible.
         primitive_tensors: For a model that can take new names without training: the entries of its state dict
             that have a row for each ``state`` or ``object``, or a cell for each ``pair``. A new name's
@@ -54,9 +57,11 @@ class CompositionModel(DerivingModule, ABC):
         self.knowledge, self.possible = knowledge, knowledge.possible(self.space).to(self.possible.device)
 
     def takes_edges(self) -> bool:
+        """Whether it uses related names."""
         return False
 
     def takes_prior(self) -> bool:
+        """Whether it uses a prior."""
         return False
 
     def observe(self, features: Tensor | None, labels: Tensor) -> None:
@@ -82,6 +87,7 @@ class CompositionModel(DerivingModule, ABC):
         return None
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """For the optimiser."""
         return [{"params": [weight for weight in self.parameters() if weight.requires_grad], "lr": lr}]
 
     def step_bytes(self, batch_size: int) -> tuple[int, str]:

@@ -34,6 +34,7 @@ def register_model(name: str, **training_defaults: object) -> Callable[[B], B]:
 
 
 def list_models() -> list[str]:
+    """The registered names."""
     return sorted(_BUILDERS)
 
 

@@ -20,7 +20,7 @@ _DEFAULT_BUDGET = 3 * 2**30
 
 @dataclass(frozen=True, kw_only=True)
 class Execution:
-    """Assign one to ``model.execution``.
+    """How a model computes. Assign one to ``model.execution``.
 
     Attributes:
         path: ``auto`` is ``factored`` wherever that is exact, and ``gcnconv`` elsewhere.

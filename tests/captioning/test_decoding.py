@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner, MaxoutCell
 from cocge_pyg.captioning.decoding import beam_search, greedy, log_likelihood, sample
-from cocge_pyg.captioning.objectives import self_critical_loss
+from cocge_pyg.captioning.objectives import leave_one_out_loss, self_critical_loss
 from cocge_pyg.captioning.tokens import EOS, UNKNOWN, token_mask
 
 TOKENS, LENGTH = 4, 3
@@ -76,7 +76,8 @@ def test_samples_follow_the_model_and_carry_their_probability(model, features):
     assert_close(which.mean(dim=0), exact.exp(), atol=0.012, rtol=0)
 
 
-def test_the_estimator_follows_the_exact_gradient_of_the_expected_reward(model, features):
+@pytest.mark.parametrize("samples", [1, 2])
+def test_the_estimator_follows_the_exact_gradient_of_the_expected_reward(samples, model, features):
     weights, rewards, drawn = list(model.parameters()), 5 + torch.rand(len(ALL), dtype=torch.float64), []
 
     def reward(captions):
@@ -86,8 +87,9 @@ def test_the_estimator_follows_the_exact_gradient_of_the_expected_reward(model, 
     def gradient(value):
         return torch.cat([part.flatten() for part in torch.autograd.grad(value, weights)])
 
-    loss = self_critical_loss(model, features[:1].expand(50_000, -1, -1), reward, LENGTH)
-    estimate = gradient(-loss * token_mask(drawn[0]).sum() / 50_000)
+    arguments = model, features[:1].expand(50_000 // samples, -1, -1), reward, LENGTH
+    loss = self_critical_loss(*arguments) if samples == 1 else leave_one_out_loss(*arguments, samples)
+    estimate = gradient(-loss * token_mask(torch.cat(drawn[:samples])).sum() / 50_000)
     exact = gradient(enumerated(model, features[0]).exp() @ rewards)
     assert (estimate - exact).norm() < 0.05 * exact.norm()
 
