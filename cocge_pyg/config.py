@@ -86,6 +86,7 @@ class Config:
     @classmethod
     def create(cls, preset: str | None = None, **settings: object) -> "Config":
         """The model's defaults, replaced by a preset's values, then by ``settings``, general or the model's own."""
+        preset = coerce("preset", preset, str | None)
         general = {} if preset is None else _read_preset(preset)
         by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
         chosen = general | settings
@@ -93,15 +94,18 @@ class Config:
         base = base.updated(
             **training_defaults(base.model)
             | {key: value for key, value in general.items() if key != "model"}
-            | by_backbone.get(base.backbone, {})
+            | next((view for name, view in by_backbone.items() if name in base.backbone), {})
             | by_model.get(base.model, {})
             | by_model.get(f"{base.model}/{base.world}", {})
         )
         return Config.from_record(asdict(base) | {"preset": preset}).updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
-        """A copy with other settings. Another model starts from its own options; the general settings stay."""
-        if settings.get("preset", self.preset) != self.preset:
+        """A copy with other settings. Another model starts from its own options; the general settings stay.
+
+        What a preset holds for one model or one backbone follows them only in :meth:`create`.
+        """
+        if coerce("preset", settings.pop("preset", self.preset), str | None) != self.preset:
             raise CocgeError("A preset sets many values at once. Start from it with Config.create(preset).")
         model = coerce("model", settings.get("model", self.model), str)
         options = dict(self.options) if model == self.model else model_options(model)
@@ -155,7 +159,10 @@ def list_presets() -> list[str]:
 
 
 def _read_preset(name: str) -> dict[str, Any]:
-    """General settings, and under ``backbones`` and ``models`` those that hold only for one."""
+    """General settings, and under ``backbones`` and ``models`` those that hold only for one.
+
+    A backbone's key is any part of its name, so that a copy in a folder is known too.
+    """
     if name not in list_presets():
         raise CocgeError(unknown("preset", name, list_presets()))
     return dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))

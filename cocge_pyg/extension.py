@@ -22,6 +22,9 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
     axes = old.model.primitive_tensors
     if axes is None:
         raise CocgeError(f"{old.config.model} has weights for each name, so it cannot take new ones. Train cocge.")
+    for side, known, added in ("state", old.space.states, states), ("object", old.space.objects, objects):
+        if added and len(known) < 2 and f"{side} classifier" in axes.values():
+            raise CocgeError(f"The model knows one {side} only, so it cannot place a new one. Train with its images.")
     sides = zip(
         (old.space.states, old.space.objects), old.words.split(list(old.space.shape)), (states, objects), strict=True
     )

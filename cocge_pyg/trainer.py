@@ -16,6 +16,7 @@ from cocge_pyg.inputs import Inputs
 from cocge_pyg.nn.batch_norm import share_batch_statistics
 
 _STEPS_BETWEEN_CHECKS = 50
+_LEAST_HALF_LIFE_EPOCHS = 3
 
 
 class Trainer:
@@ -69,7 +70,7 @@ class Trainer:
             for step, (features, target) in enumerate(
                 tqdm(batches, f"epoch {epoch}", len(rows), leave=False, disable=not progress)
             ):
-                self._set_rates((epoch - 1) * len(rows) + step)
+                self._set_rates((epoch - 1) * len(rows) + step, len(rows))
                 total += self.step(features, target) * len(target)
                 if step % _STEPS_BETWEEN_CHECKS == 0:
                     _check_finite([total], epoch)
@@ -80,11 +81,12 @@ class Trainer:
         self.learners.eval()
         return float(total) / len(labels)
 
-    def _set_rates(self, step: int) -> None:
-        """By steps, so that a small data set is not slowed before it has learnt, and ``epochs`` may change."""
+    def _set_rates(self, step: int, steps_an_epoch: int) -> None:
+        """A small data set needs a number of steps to learn, and a large one a number of epochs."""
         if self.config.lr_half_life is not None:
+            half_life = max(self.config.lr_half_life, _LEAST_HALF_LIFE_EPOCHS * steps_an_epoch)
             for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
-                group["lr"] = first * 0.5 ** (step / self.config.lr_half_life)
+                group["lr"] = first * 0.5 ** (step / half_life)
 
     def state(self) -> dict[str, Tensor]:
         """All that changes while training."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import mean
 
 from linear_baseline import TwoClassifiers
 from runner import all_trained, argument_parser, run_script, summary, write_table
@@ -11,6 +12,7 @@ from cocge_pyg.data.dataset import World
 from cocge_pyg.distributed import ALONE
 from cocge_pyg.evaluation import RunOnData, candidate_mask
 from cocge_pyg.models import CoCGEPlus
+from cocge_pyg.runs import RunFolder
 from cocge_pyg.settings_text import parse_assignments
 
 WORLDS: tuple[World, ...] = ("open", "closed")
@@ -68,8 +70,11 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
     args = parser.parse_args()
     rows, results = configs(parse_assignments(args.set)), dict[str, list[Figures]]()
+    late: dict[str, list[float]] = {}
     for name, config in rows.items():
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args.runs, args.jobs)
+        # The kept epoch is the luckiest on validation data, which flatters a noisy recipe.
+        late[name] = [mean(row["auc"] for row in RunFolder(run).read_log()[-5:]) for run in runs]
         for run in runs:
             for row, figures in measured(name, run, args.splits, run == runs[0]):
                 results.setdefault(row, []).append(figures)
@@ -80,7 +85,7 @@ def main() -> None:
         ]
     table = []
     for name, seeds in results.items():
-        line: dict[str, object] = {"method": name}
+        line: dict[str, object] = {"method": name} | summary("val_open_last_5_epochs", late.get(name, []))
         for cell in results[BEST][0]:
             line |= summary("_".join(cell), [figures[cell].auc for figures in seeds if cell in figures])
         table.append(line)

@@ -17,13 +17,14 @@ SMALL = CaptionConfig(
     width=256,
     judge_width=256,
     judge_word_width=128,
-    judge_epochs=20,
-    mle_epochs=40,
-    tune_epochs=15,
+    judge_epochs=30,
+    mle_epochs=60,
+    tune_epochs=10,
+    samples=3,
     lr=2e-3,
-    tune_lr=2e-4,
-    decay_every=5,
-    own_words_every=10,
+    tune_lr=5e-4,
+    decay_every=7,
+    own_words_every=15,
 )
 ROWS = [
     ("fc", "mle", 0),
@@ -79,7 +80,7 @@ def main() -> None:
     changed = [f"`{name}={value}`" for name, value in base.to_dict().items() if value != getattr(CaptionConfig(), name)]
     name = "captions" if args.split == "test" else "captions_val"
     write_table(args.out / f"{name}.csv", table, caption=f"The {args.split} split, with {', '.join(changed)}.")
-    examples = look_alikes(results["fc", "cider", 0], results["fc", "cider+disc", 5])
+    examples = look_alikes(results["fc", "cider", 0], results["fc", "cider+disc", 1])
     write_table(args.out / f"{name}_examples.csv", examples, caption="Look-alike images, by the FC captioner.")
 
 

@@ -22,6 +22,7 @@ from cocge_pyg._storage import (
     unpack,
     write_atomically,
 )
+from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
@@ -53,8 +54,8 @@ class Stage:
 def differences(stage: Stage, path: Path) -> list[str]:
     """Why the stage that is stored at ``path`` is not this one."""
     record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)[1]
-    with restoring(path):
-        old, done = dict(record["recipe"]), len(record["history"])
+    with restoring(path):  # A setting that is newer than the file had its default.
+        old, done = CaptionConfig().to_dict() | record["recipe"], len(record["history"])
     changed = [
         "other images, captions or backbone" if name == "inputs" else f"{name}={old.get(name)}, not {value}"
         for name, value in stage.recipe.items()

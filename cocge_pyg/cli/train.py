@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_figures, wants_progress
+from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
     from cocge_pyg.config import Config
@@ -50,7 +51,9 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         help="a CSV file, a folder of state_object or state/object folders, or a benchmark",
     )
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
-    parser.add_argument("--preset", help="best (default for own labels), or the paper's: ut-zappos, mit-states, cgqa")
+    parser.add_argument(
+        "--preset", help="best (default for own labels), none, or the paper's: ut-zappos, mit-states, cgqa"
+    )
     if words:
         parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
     flags.add_settings(parser)
@@ -72,22 +75,24 @@ def run(args: argparse.Namespace) -> None:
 
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
-    from cocge_pyg.config import Config, list_presets
-    from cocge_pyg.models import list_models
+    from cocge_pyg.config import Config
     from cocge_pyg.runs import RunFolder
     from cocge_pyg.training import default_preset
 
-    def check(name: str, value: Any, others: dict[str, Any]) -> None:
-        context = {key: others[key] for key in ("preset", "model") if key in others}
-        if name in context:
-            Config.create(**{name: value})
-        elif context.get("model") in (None, *list_models()) and context.get("preset") in (None, *list_presets()):
-            Config.create(**{"preset": preset, **context, name: value})
+    resumed = getattr(args, "resume", False) and RunFolder(args.out).description.exists()
+    stored = RunFolder(args.out).config() if resumed else None
 
-    preset = default_preset(args.data) if "data" in args else None
-    settings = flags.given_settings(args, _FLAGS, check)
-    if getattr(args, "resume", False) and RunFolder(args.out).description.exists():
-        stored = RunFolder(args.out).config()
-        if settings.get("preset", stored.preset) == stored.preset:
+    def build(settings: dict[str, Any]) -> Config:
+        if stored and ("preset" not in settings or Config.create(settings["preset"]).preset == stored.preset):
             return stored.updated(**settings)
-    return Config.create(**{"preset": preset, **settings})
+        return Config.create(**{"preset": default_preset(args.data) if "data" in args else None, **settings})
+
+    def check(name: str, value: Any, others: dict[str, Any]) -> None:
+        context = {key: others[key] for key in ("preset", "model") if key in others and name not in ("preset", "model")}
+        try:
+            build(context)
+        except CocgeError:  # Not this line's fault.
+            return
+        build(context | {name: value})
+
+    return build(flags.given_settings(args, _FLAGS, check))

@@ -7,16 +7,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.parts import primitive_cross_entropy
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.rho import check_primitive_rows
 from cocge_pyg.space import CompositionSpace
 
 _WORD_LENGTH = 4.0
 # A pair that training lacks counts as a tenth as common as its two names would make it.
 _SMOOTHING = 0.1
+_LEAST_ODDS = 0.01
 
 
 @register_model("cocge-plus", lr=1e-3)
@@ -40,6 +43,7 @@ class CoCGEPlus(CoCGE):
     mean: Tensor
     deviation: Tensor
     association: Tensor
+    log_prior: Tensor
 
     def __init__(
         self,
@@ -63,11 +67,13 @@ class CoCGEPlus(CoCGE):
         warmup: Count = 2,
         negatives: Count | None = None,
     ) -> None:
+        check_primitive_rows(space, state_features, object_features)
+        seen_states, seen_objects = space.factorize(space.seen_ids)
         # To Co-CGE, this model's projection is a backbone that learns, and so it adds no head of its own.
         super().__init__(
             space,
-            _spread(state_features),
-            _spread(object_features),
+            _spread(state_features, seen_states),
+            _spread(object_features, seen_objects),
             feature_dim=embedding,
             finetune=True,
             encoder=encoder,
@@ -76,6 +82,11 @@ class CoCGEPlus(CoCGE):
             alpha=alpha,
             warmup=warmup,
             negatives=negatives,
+            # Runs do not store these, so they must not follow Co-CGE's defaults.
+            dropout=0.5,
+            dropout_on="primitives",
+            rho_mix="mean",
+            similarity="cosine",
         )
         self.adjustment, self.graph_weight, self.standardise = adjustment, graph_weight, standardise
         self.shared = nn.Sequential(
@@ -85,6 +96,13 @@ class CoCGEPlus(CoCGE):
         self.register_buffer("mean", torch.zeros(feature_dim))
         self.register_buffer("deviation", torch.ones(feature_dim))
         self.register_buffer("association", _association(space, space.seen_ids), persistent=False)
+        self.register_buffer("log_prior", torch.zeros(space.grid_size), persistent=False)
+
+    def set_knowledge(self, knowledge: Knowledge) -> None:
+        """The classifiers would outvote a prior in the graph alone, so it also scales a pair's odds."""
+        super().set_knowledge(knowledge)
+        odds = (1 + knowledge.adjust(self.space, torch.ones(self.space.shape))) / 2
+        self.log_prior = odds.clamp(min=_LEAST_ODDS).log().flatten().to(self.log_prior)
 
     def observe(self, features: Tensor | None, labels: Tensor) -> None:
         self.association = _association(self.space, labels).to(self.association)
@@ -92,7 +110,8 @@ class CoCGEPlus(CoCGE):
             deviation, mean = torch.std_mean(features, dim=0, correction=0)
             self.mean.copy_(mean)
             # A channel that hardly moves in training must not explode on a new image.
-            self.deviation.copy_(deviation.clamp(min=0.01 * float(deviation.mean()) or 1))
+            moving = deviation[deviation > 0]
+            self.deviation.copy_(deviation.clamp(min=0.01 * float(moving.median()) if len(moving) else 1))
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         hidden = self._hidden(features)
@@ -104,7 +123,9 @@ class CoCGEPlus(CoCGE):
 
     def scorer(self, features: Tensor) -> Scorer:
         logits, cosines = self.part_scorers(features)
-        return lambda ids: logits(ids).add(cosines(ids), alpha=self.graph_weight / self.temperature)
+        return lambda ids: (
+            logits(ids).add(cosines(ids), alpha=self.graph_weight / self.temperature) + self.log_prior[ids]
+        )
 
     def part_scorers(self, features: Tensor) -> tuple[Scorer, Scorer]:
         """The classifiers' summed logits, and the graph's cosines."""
@@ -123,9 +144,9 @@ class CoCGEPlus(CoCGE):
         return hidden
 
 
-def _spread(words: Tensor) -> Tensor:
-    """The names of one factor are alike, so only their differences are kept, at one scale for any source."""
-    return _WORD_LENGTH * F.normalize(words - words.mean(dim=0), dim=1)
+def _spread(words: Tensor, seen: Tensor) -> Tensor:
+    """The names of one factor are alike, so only their differences from the ``seen`` ones' mean are kept."""
+    return _WORD_LENGTH * F.normalize(words - words[seen.unique()].mean(dim=0), dim=1)
 
 
 def _association(space: CompositionSpace, labels: Tensor) -> Tensor:

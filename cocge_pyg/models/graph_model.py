@@ -57,7 +57,7 @@ class GraphModel(CompositionModel):
             # Messages on edge_index take a row for each of a pair's seven edges, twice.
             messages = 14 * max(hidden, words) if on_edges else 0
             per_node = 2 * words + 3 * hidden + 3 * embedding + messages + 100
-            cure = "Use the factored path (path=auto, encoder=gcn, dropout_on=primitives), or world=closed."
+            cure = "Use the factored path (path=auto, encoder=gcn, no extra edges or node dropout), or world=closed."
             return 4 * (self.space.num_pairs * per_node + 4 * pairs * batch_size), cure
         listed = 4 * len(self.seen_ids) * (4 * hidden + 3 * embedding + 3 * batch_size)
         kept = min(

@@ -72,3 +72,12 @@ def test_inspect_checks_the_settings_against_the_data(labels, tmp_path, cocge):
         "problems"
     ]
     assert ("no such file" in words, "listed as impossible" in knowledge) == (True, True)
+
+
+def test_a_resumed_run_checks_a_file_against_its_own_model_and_reads_its_own_dump(labels, tmp_path, cocge):
+    run, file = tmp_path / "run", tmp_path / "settings.json"
+    flags = "--preset", "none", "--model", "cocge", "--epochs", 1
+    assert cocge("train", labels, "--out", run, *COLUMNS, *QUICK_FLAGS, *flags)[0] == 0
+    for settings in {"dropout": 0.5}, RunFolder(run).config().to_dict():
+        file.write_text(json.dumps(settings))
+        assert cocge("train", labels, "--out", run, "--resume", "--config", file)[0] == 0

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cocge_pyg import Checkpoint, CoCGE, CompositionSpace, Config, Predictor, train
+from cocge_pyg import Checkpoint, CoCGE, CocgeError, CompositionSpace, Config, Knowledge, Predictor, train
 from cocge_pyg.models import CoCGEPlus
 from cocge_pyg.trainer import Trainer
 from tests.helpers import FEATURES, figures, loss_and_gradients, make_batch, make_space, make_words
@@ -62,12 +62,13 @@ def test_a_new_name_with_an_old_ones_word_gets_nearly_its_classifier():
 
 def test_the_presets_view_belongs_to_its_backbone():
     assert (Config.create("best").image_size, Config.create("best").pooled_layers) == (140, (3, 6, 9, 12))
+    assert Config.create("best", backbone="models/dinov2-small/").image_size == 140
     other = Config.create("best", backbone="small-cnn", model="cocge")
     assert (other.image_size, other.pooled_layers, other.lr, other.options["hidden"]) == (None, (), 3e-4, 256)
 
 
 def test_the_rate_halves_by_steps_also_across_a_resume(shapes, tmp_path, monkeypatch):
-    config, rates, step = Config.create("best", backbone="small-cnn", batch_size=32, lr_half_life=4), [], Trainer.step
+    config, rates, step = Config.create("best", backbone="small-cnn", batch_size=32, lr_half_life=40), [], Trainer.step
     whole = train(shapes, tmp_path / "whole", config.updated(epochs=3))
     monkeypatch.setattr(
         Trainer, "step", lambda t, *batch: rates.append(t.optimizer.param_groups[0]["lr"]) or step(t, *batch)
@@ -76,4 +77,29 @@ def test_the_rate_halves_by_steps_also_across_a_resume(shapes, tmp_path, monkeyp
     assert figures(train(shapes, tmp_path / "parts", config.updated(epochs=3), resume=True).history) == figures(
         whole.history
     )
-    assert [math.log2(1e-3 / rate) * 4 for rate in rates] == pytest.approx(range(len(rates)))
+    assert [math.log2(1e-3 / rate) * 40 for rate in rates] == pytest.approx(range(len(rates)))
+
+
+def test_a_huge_channel_does_not_flatten_the_others():
+    space = make_space()
+    model, (features, labels) = build(space), make_batch(space, 50)
+    features[:, 0] *= 1e6
+    model.observe(features, labels)
+    assert_close(model.deviation, features.std(dim=0, correction=0))
+
+
+def test_a_prior_scales_a_pairs_odds():
+    space = CompositionSpace.from_pairs([("a", "x"), ("b", "y")])
+    model, features = build(space).eval(), torch.randn(1, FEATURES).double()
+    before = model(features)
+    model.set_knowledge(Knowledge(prior={"a": {"y": 0}, "b": {"x": -1}}))
+    assert (model(features) - before).exp()[0].tolist() == pytest.approx([1, 0.5, 0.01, 1])
+
+
+def test_a_new_name_does_not_depend_on_its_company_and_needs_two_old_ones():
+    vectors = {name: torch.randn(8) for name in "vwx"}
+    old = Predictor(Checkpoint.untrained(Config.create("best"), make_space(3, 1), torch.randn(4, 8), FEATURES, None))
+    alone, together = (old.extended(states=[*names], vectors=vectors).checkpoint.model for names in ("v", "vwx"))
+    assert_close(alone.graph.state_features[3], together.graph.state_features[3])
+    with pytest.raises(CocgeError, match="knows one object only"):
+        old.extended(objects=["v"], vectors=vectors)

@@ -90,6 +90,15 @@ def test_a_captioning_run_describes_the_same_and_goes_on(expected):
     assert score_survey("survey", "survey/answers.json").accuracy == 75
 
 
+def test_a_stage_that_is_older_than_a_setting_goes_on(expected):
+    def without_samples(record):
+        del record["recipe"]["samples"]
+        return record
+
+    edit_record(Path("captions/stage-tune.safetensors"), without_samples)
+    assert train_captioner("captions/data/labels.csv", "captions", resume=True).history[-1]["stage"] == "tune"
+
+
 def test_the_feature_cache_still_hits(expected, monkeypatch):
     monkeypatch.setattr(features, "extract_features", lambda *_, **__: pytest.fail("extracted again"))
     assert len(Predictor.load("frozen").retrieve("red", photos("frozen"), topk=3)) == 3
