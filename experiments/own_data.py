@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from best import part_alone
 from linear_baseline import TwoClassifiers
 from runner import all_trained, argument_parser, run_script, summary, write_table
 
@@ -30,6 +31,7 @@ def compare(run: Path, split: str) -> dict[str, dict[str, float | None]]:
     job = RunOnData(run, None, ALONE, progress=False)
     return {
         "the defaults": job.evaluate(split).to_dict() | {"calibration_error": calibration_error(job, split)},
+        **{f"their {part} alone": part_alone(job, part, split, "open").to_dict() for part in ("classifiers", "graph")},
         "two linear classifiers": TwoClassifiers(job).evaluate(split, "open").to_dict(),
     }
 
