@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -75,16 +75,17 @@ def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
-def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+def optimizer_tensors(optimizer: torch.optim.Optimizer, names: Sequence[str]) -> dict[str, Tensor]:
+    """``names`` are those of its parameters, in its order."""
     state = optimizer.state_dict()["state"]
-    return {f"optimizer.{index}.{name}": value for index, moments in state.items() for name, value in moments.items()}
+    return {f"optimizer.{names[at]}.{part}": value for at, moments in state.items() for part, value in moments.items()}
 
 
-def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor]) -> None:
+def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor], names: Sequence[str]) -> None:
     moments: dict[int, dict[str, Tensor]] = {}
     for key, value in section(tensors, "optimizer.").items():
-        index, name = key.split(".")
-        moments.setdefault(int(index), {})[name] = value.clone()
+        name, _, part = key.rpartition(".")
+        moments.setdefault(names.index(name), {})[part] = value.clone()
     optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
 
 

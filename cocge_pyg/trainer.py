@@ -32,9 +32,13 @@ class Trainer:
         self.learners = nn.ModuleDict({"model": self.model})
         groups = self.model.parameter_groups(self.config.lr)
         self.backbone_weights: list[nn.Parameter] = []
+        self._backbone_names: dict[str, str] = {}
         if self.config.finetune and checkpoint.backbone is not None:
             self.learners["backbone"] = checkpoint.backbone
             self.backbone_weights = list(checkpoint.backbone.parameters())
+            self._backbone_names = {
+                f"backbone.{own}": f"backbone.{lasting}" for own, lasting in checkpoint.backbone.lasting_names().items()
+            }
             groups.append({"params": self.backbone_weights, "lr": self.config.backbone_lr})
             if team.size > 1:
                 share_batch_statistics(checkpoint.backbone, team)
@@ -90,15 +94,26 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         """All that changes while training."""
-        tensors = self.learners.state_dict(prefix="weights.") | optimizer_tensors(self.optimizer)
+        tensors = {f"weights.{self._stored(name)}": value for name, value in self.learners.state_dict().items()}
+        tensors |= optimizer_tensors(self.optimizer, self._optimised_names())
         return tensors | {f"scaler.{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
 
     def load_state(self, tensors: dict[str, Tensor]) -> None:
-        self.learners.load_state_dict(section(tensors, "weights."))
-        load_optimizer(self.optimizer, tensors)
+        self.learners.load_state_dict(
+            {name: tensors[f"weights.{self._stored(name)}"] for name in self.learners.state_dict()}
+        )
+        load_optimizer(self.optimizer, tensors, self._optimised_names())
         if scaler := section(tensors, "scaler."):
             self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
         self.learners.eval()
+
+    def _stored(self, name: str) -> str:
+        """A backbone's library may rename and reorder its weights from release to release."""
+        return self._backbone_names.get(name, name)
+
+    def _optimised_names(self) -> list[str]:
+        names = {id(weight): self._stored(name) for name, weight in self.learners.named_parameters()}
+        return [names[id(weight)] for group in self.optimizer.param_groups for weight in group["params"]]
 
 
 def _check_finite(tensors: Iterable[Tensor], epoch: int) -> None:

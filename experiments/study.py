@@ -128,7 +128,7 @@ class Study:
                     evaluate(run, split=split, world=world, mask_from=mask, data=data, device=device).to_dict()
                     for run, mask in zip(runs, masks, strict=True)
                 ]
-                epochs = [f"{result['epoch']}/{result['epochs']}" for result in map(_result, runs)]
+                epochs = [f"{result['epoch']}/{result['epochs_trained']}" for result in map(_result, runs)]
                 lines.append(self.line(name, row, results, FIGURES) | {"kept_of_epochs": " ".join(epochs)})
         self.write(lines)
 

@@ -49,7 +49,7 @@ PARSERS = {
     "words.txt.gz": (gzip.compress(b"red 1 2\ndog 3 4\n", mtime=0), words),
     "word2vec.bin": (BINARY, words),
     "fasttext.bin": (FASTTEXT, words),
-    "settings.yaml": (SETTINGS.encode(), lambda path: config_from(Namespace(config=path))),
+    "settings.yaml": (SETTINGS.encode(), lambda path: config_from(Namespace(config=path, set=[]))),
     "captions.csv": ("\n".join(["image,caption,other", *ROWS]).encode(), read_captions),
     "karpathy.json": (json.dumps(KARPATHY).encode(), read_captions),
     "coco.json": (json.dumps(COCO).encode(), read_captions),

@@ -153,7 +153,7 @@ def test_what_cannot_fit_is_refused_with_its_size_and_the_cure(monkeypatch):
         check_memory(CompositionSpace(names, names, torch.tensor([0])), cpu)
     space = make_space(413, 674)
     check_memory(space, cpu, make_model(space, dropout=0.5, negatives=0).step_bytes(256))
-    with pytest.raises(CocgeError, match="dropout_on=primitives"):
+    with pytest.raises(CocgeError, match="no extra edges or node dropout"):
         check_memory(space, cpu, make_model(space, dropout=0.5, negatives=0, dropout_on="nodes").step_bytes(256))
 
 

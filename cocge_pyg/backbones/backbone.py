@@ -58,6 +58,11 @@ class Backbone(nn.Module):
         state = network.hub_weights() if isinstance(network, _transformers.ImageEncoder) else network.state_dict()
         return {prefix + name: value for name, value in state.items()}
 
+    def lasting_names(self) -> dict[str, str]:
+        """From the keys of its state dict to those of :meth:`weights`."""
+        by_place = {value.data_ptr(): name for name, value in self.weights().items()}
+        return {name: by_place.get(value.data_ptr(), name) for name, value in self.state_dict().items()}
+
     def describe(self) -> Record:
         return {"name": self.name, "architecture": self.architecture, "preprocessing": asdict(self.preprocessing)}
 

@@ -69,12 +69,13 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
     network, history, best = stage.network, list[Record](), dict[str, Tensor]()
     device, batch_size = next(network.parameters()).device, stage.recipe["batch_size"]
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    names = [name for name, _ in network.named_parameters()]
     if path.exists():
         tensors, record = unpack(path.read_bytes(), source=path, kind=_KIND, version=_VERSION)
         with restoring(path):
             history, best = record["history"], section(tensors, "best.")
             network.load_state_dict(section(tensors, "last."))
-            load_optimizer(optimizer, tensors)
+            load_optimizer(optimizer, tensors, names)
     for epoch in range(len(history), stage.epochs):
         started, losses = time.perf_counter(), []
         optimizer.param_groups[0]["lr"] = stage.rate(epoch)
@@ -104,7 +105,8 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
         history.append({"stage": stage.name, "epoch": epoch + 1, "loss": mean, "merit": merit, "seconds": seconds})
         tensors = network.state_dict(prefix="last.") | {f"best.{name}": value for name, value in best.items()}
         record = {"recipe": stage.recipe, "history": history}
-        write_atomically(path, pack(tensors | optimizer_tensors(optimizer), record, kind=_KIND, version=_VERSION))
+        tensors |= optimizer_tensors(optimizer, names)
+        write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
         figures = f"loss {mean:.4f}  val {stage.merit_name} {merit:.3f}  {seconds:.1f} s{'  (kept)' * kept}"
         logger.info("%s %d/%d  %s", stage.name, epoch + 1, stage.epochs, figures)
     network.load_state_dict(best)

@@ -59,7 +59,7 @@ def test_a_run_is_not_replaced_or_changed_by_mistake(dots, tiny, caption_run, fi
     run = shutil.copytree(caption_run, tmp_path / "run")
     before = {path: path.read_bytes() for path in run.iterdir()}
     for settings, resume, message in [
-        ({}, False, "holds a run"),
+        ({}, False, "holds a finished run"),
         ({"width": 8}, True, "width=16, not 8"),
         ({"mle_epochs": 9}, True, "mle_epochs=3, not 9"),
         ({"objective": "mle"}, True, "has been fine-tuned"),
