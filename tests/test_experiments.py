@@ -92,3 +92,15 @@ def test_shared_runs_train_the_same_in_both_worlds(script, runs):
         folders = [next(runs.glob(f"demo-{model}-{world}-*")) for world in ("open", "closed")]
         first, second = ([row["loss"] for row in RunFolder(folder).read_log()] for folder in folders)
         assert first == second
+
+
+def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
+    settings = ["backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words", "epochs=1"]
+    flags = ["--data", shapes, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *(f"--set={s}" for s in settings)]
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
+    runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
+    rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
+    assert len(rows) == 11
+    assert all(float(row["test_open"]) <= 100 for row in rows.values())
+    assert float(rows["two linear classifiers"]["val_closed"]) > 0
