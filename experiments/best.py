@@ -19,6 +19,7 @@ WORLDS: tuple[World, ...] = ("open", "closed")
 BEST, LAST_LAYER = "best", "best, with the last layer alone"
 ABLATIONS: dict[str, dict[str, object]] = {
     BEST: {},
+    "best, trained in the closed world": {"world": "closed"},
     "best, without the adjustment": {"adjustment": 0},
     "best, without the falling rate": {"lr_half_life": None},
     "best, without standardising": {"standardise": False},
@@ -74,7 +75,8 @@ def main() -> None:
     for name, config in rows.items():
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args.runs, args.jobs)
         # The kept epoch is the luckiest on validation data, which flatters a noisy recipe.
-        late[name] = [mean(row["auc"] for row in RunFolder(run).read_log()[-5:]) for run in runs]
+        if config.world == "open":
+            late[name] = [mean(row["auc"] for row in RunFolder(run).read_log()[-5:]) for run in runs]
         for run in runs:
             for row, figures in measured(name, run, args.splits, run == runs[0]):
                 results.setdefault(row, []).append(figures)
@@ -89,7 +91,7 @@ def main() -> None:
         for cell in results[BEST][0]:
             line |= summary("_".join(cell), [figures[cell].auc for figures in seeds if cell in figures])
         table.append(line)
-    write_table(args.out / "best.csv", table, caption="AUC. All are trained in the open world.")
+    write_table(args.out / "best.csv", table, caption="AUC. Training and the choice of the epoch are in the open world, unless a row says otherwise.")
 
 
 if __name__ == "__main__":
