@@ -91,7 +91,11 @@ def main() -> None:
         for cell in results[BEST][0]:
             line |= summary("_".join(cell), [figures[cell].auc for figures in seeds if cell in figures])
         table.append(line)
-    write_table(args.out / "best.csv", table, caption="AUC. Training and the choice of the epoch are in the open world, unless a row says otherwise.")
+    write_table(
+        args.out / "best.csv",
+        table,
+        caption="AUC. Training and the choice of the epoch are in the open world, unless a row says otherwise.",
+    )
 
 
 if __name__ == "__main__":
