@@ -59,7 +59,7 @@ def evaluate(
     topk: int = 1,
     hard_mask: bool | None = None,
     mask_from: str | Path | None = None,
-    data: str | Path | None = None,
+    data: str | Path | Dataset | None = None,
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,

@@ -88,7 +88,8 @@ def config_from(args: argparse.Namespace) -> "Config":
         return Config.create(**{"preset": default_preset(args.data) if "data" in args else None, **settings})
 
     def check(name: str, value: Any, others: dict[str, Any]) -> None:
-        context = {key: others[key] for key in ("preset", "model") if key in others and name not in ("preset", "model")}
+        deciding = {"preset", "model"}
+        context = {} if name in deciding else {key: others[key] for key in others.keys() & deciding}
         try:
             build(context)
         except CocgeError:  # Not this line's fault.
