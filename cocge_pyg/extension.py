@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.checkpoint import Checkpoint
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.space import CompositionSpace
 
 _RIDGE = 0.1
@@ -60,7 +60,7 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
 
 def _likeness(words: Tensor, known: Tensor) -> Tensor:
     """``[N, K]``: each of ``words [N, F]`` as a mix of the rows ``known [K]``, by ridge regression."""
-    directions = F.normalize(words - words[known].mean(dim=0), dim=1)
+    directions = directions_from_mean(words, known)
     cosines = directions @ directions[known].T
     mix: Tensor = torch.linalg.solve(cosines[known] + _RIDGE * torch.eye(len(known)), cosines, left=False)
     return mix

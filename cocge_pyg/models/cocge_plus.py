@@ -3,13 +3,12 @@
 from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.models.cocge import CoCGE
-from cocge_pyg.models.parts import primitive_cross_entropy
+from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
@@ -72,8 +71,8 @@ class CoCGEPlus(CoCGE):
         # To Co-CGE, this model's projection is a backbone that learns, and so it adds no head of its own.
         super().__init__(
             space,
-            _spread(state_features, seen_states),
-            _spread(object_features, seen_objects),
+            _WORD_LENGTH * directions_from_mean(state_features, seen_states.unique()),
+            _WORD_LENGTH * directions_from_mean(object_features, seen_objects.unique()),
             feature_dim=embedding,
             finetune=True,
             encoder=encoder,
@@ -142,11 +141,6 @@ class CoCGEPlus(CoCGE):
     def _hidden(self, features: Tensor) -> Tensor:
         hidden: Tensor = self.shared((features - self.mean) / self.deviation)
         return hidden
-
-
-def _spread(words: Tensor, seen: Tensor) -> Tensor:
-    """The names of one factor are alike, so only their differences from the ``seen`` ones' mean are kept."""
-    return _WORD_LENGTH * F.normalize(words - words[seen.unique()].mean(dim=0), dim=1)
 
 
 def _association(space: CompositionSpace, labels: Tensor) -> Tensor:

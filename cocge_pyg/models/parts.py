@@ -1,4 +1,4 @@
-"""Pieces that several baselines share."""
+"""Pieces that several models share."""
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,11 @@ from cocge_pyg.space import CompositionSpace
 
 def trainable(words: Tensor) -> nn.Parameter:
     return nn.Parameter(words.detach().clone())
+
+
+def directions_from_mean(words: Tensor, known: Tensor) -> Tensor:
+    """Unit vectors ``[N, F]`` from the mean of the rows ``known [K]``. The names of one factor share all else."""
+    return F.normalize(words - words[known].mean(dim=0), dim=1)
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:
