@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from variants import BUILDERS, Problem
 
-from cocge_pyg.distributed import join_team
+from cocge_pyg._utils.distributed import join_team
 
 READY = "ready"
 

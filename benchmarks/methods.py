@@ -13,7 +13,7 @@ from sizes import FEATURES, SIZES
 from variants import Problem
 
 from cocge_pyg import Checkpoint, Config, evaluate_model
-from cocge_pyg.distributed import ALONE
+from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.models import list_models
 
 

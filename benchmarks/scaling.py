@@ -18,7 +18,7 @@ from sizes import NEGATIVES, SIZES, STEPS, estimated_bytes
 from targets import TARGETS, ratios
 
 from cocge_pyg import CocgeError
-from cocge_pyg.distributed import choose_device
+from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.nn.execution import device_memory
 
 Row = dict[str, Any]

@@ -8,12 +8,12 @@ from linear_baseline import TwoClassifiers
 from runner import all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import CompositionMetric, Config, Metrics, evaluate_zero_shot
+from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.config.text import parse_assignments
 from cocge_pyg.data.dataset import World
-from cocge_pyg.distributed import ALONE
-from cocge_pyg.evaluation import RunOnData, candidate_mask
+from cocge_pyg.evaluation.of_run import RunOnData, candidate_mask
 from cocge_pyg.models import CoCGEPlus
-from cocge_pyg.runs import RunFolder
-from cocge_pyg.settings_text import parse_assignments
+from cocge_pyg.runs.folder import RunFolder
 
 WORLDS: tuple[World, ...] = ("open", "closed")
 BEST, LAST_LAYER = "best", "best, with the last layer alone"

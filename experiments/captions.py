@@ -9,7 +9,7 @@ from runner import argument_parser, run_script, write_table
 
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.settings_text import parse_assignments
+from cocge_pyg.config.text import parse_assignments
 
 SMALL = CaptionConfig(
     image_size=168,

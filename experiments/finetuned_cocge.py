@@ -4,7 +4,7 @@ from runner import argument_parser, run_script, trained, write_table
 from study import FIGURES
 
 from cocge_pyg import Config, evaluate
-from cocge_pyg.settings_text import parse_assignments
+from cocge_pyg.config.text import parse_assignments
 
 # A few epochs at the paper's rates and crops would barely start. These values come from no search.
 SHORT = {

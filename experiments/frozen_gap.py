@@ -8,7 +8,7 @@ from runner import all_trained, argument_parser, run_script, summary, write_tabl
 from cocge_pyg import Config, evaluate
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.runs import RunFolder
+from cocge_pyg.runs.folder import RunFolder
 
 ORIGINAL, RETRAINED = "microsoft/resnet-18", "resnet18.a1_in1k"
 INPUTS = [(RETRAINED, "square"), (ORIGINAL, "square"), (ORIGINAL, "unpadded")]

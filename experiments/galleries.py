@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from cocge_pyg import Checkpoint, evaluate_model, hard_mask
-from cocge_pyg.calibration import biased_scorer
+from cocge_pyg._utils.distributed import Team, choose_device
+from cocge_pyg.core.topk import RunningTopK
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import load_image
-from cocge_pyg.distributed import Team, choose_device
-from cocge_pyg.inputs import split_inputs
-from cocge_pyg.topk import RunningTopK
+from cocge_pyg.inference.calibration import biased_scorer
+from cocge_pyg.runs.inputs import split_inputs
 
 _IMAGES_AT_ONCE = 2048
 

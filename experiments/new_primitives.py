@@ -6,9 +6,9 @@ from dataclasses import replace
 from runner import argument_parser, run_script, summary, trained, write_table
 
 from cocge_pyg import Config, Predictor
-from cocge_pyg.config import OWN_DATA_PRESET
+from cocge_pyg.backbones.features import FeatureCache
+from cocge_pyg.config.settings import OWN_DATA_PRESET
 from cocge_pyg.data.sources import read_labels
-from cocge_pyg.features import FeatureCache
 
 HELD_OUT = 2
 

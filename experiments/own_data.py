@@ -8,9 +8,9 @@ from linear_baseline import TwoClassifiers
 from runner import all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import Config, Predictor
-from cocge_pyg.config import OWN_DATA_PRESET
-from cocge_pyg.distributed import ALONE
-from cocge_pyg.evaluation import RunOnData
+from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.config.settings import OWN_DATA_PRESET
+from cocge_pyg.evaluation.of_run import RunOnData
 
 FIGURES = ("auc", "best_hm", "best_seen", "best_unseen", "calibration_error")
 

@@ -16,11 +16,11 @@ from pathlib import Path
 import torch
 
 from cocge_pyg import CocgeError, Config, train
-from cocge_pyg._storage import fingerprint
-from cocge_pyg._tables import records_csv
+from cocge_pyg._utils.storage import fingerprint
+from cocge_pyg._utils.tables import records_csv
+from cocge_pyg.backbones.features import cache_root
 from cocge_pyg.data.dataset import Dataset
-from cocge_pyg.features import cache_root
-from cocge_pyg.runs import RunFolder
+from cocge_pyg.runs.folder import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
 

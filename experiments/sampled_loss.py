@@ -15,8 +15,8 @@ from torch import Tensor
 from cocge_pyg import Config
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.data.words import locate_sources, word_vectors
-from cocge_pyg.runs import RunFolder
+from cocge_pyg.data.words.lookup import locate_sources, word_vectors
+from cocge_pyg.runs.folder import RunFolder
 
 EPOCHS = 10
 SETTINGS = {"words": "word2vec", "batch_size": 256, "lr": 1e-3, "warmup": 4, "hidden": 128, "embedding": 256}

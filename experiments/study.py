@@ -11,10 +11,10 @@ from runner import RESULTS, all_trained, argument_parser, summary, write_table
 from sources import BENCHMARKS, DEMOS, find_dataset
 
 from cocge_pyg import CocgeError, Config, evaluate
+from cocge_pyg.config.text import parse_assignments
 from cocge_pyg.data.dataset import Dataset, World
 from cocge_pyg.models import model_options
-from cocge_pyg.runs import RunFolder
-from cocge_pyg.settings_text import parse_assignments
+from cocge_pyg.runs.folder import RunFolder
 
 FIGURES = ("best_seen", "best_unseen", "best_hm", "auc")
 

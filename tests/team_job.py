@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from cocge_pyg import Execution, evaluate, evaluate_model, train
-from cocge_pyg.distributed import join_team
+from cocge_pyg._utils.distributed import join_team
 from cocge_pyg.nn import tiles
 from cocge_pyg.nn.batch_norm import share_batch_statistics
 from tests.helpers import figures, loss_and_gradients, make_batch, make_model, make_space, quick_config

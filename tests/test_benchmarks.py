@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg.distributed import ALONE
+from cocge_pyg._utils.distributed import ALONE
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 

@@ -10,8 +10,8 @@ import pytest
 
 from cocge_pyg import Config
 from cocge_pyg.captioning import CaptionConfig
+from cocge_pyg.config.text import read_settings
 from cocge_pyg.models import list_models, model_options, registry
-from cocge_pyg.settings_text import read_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

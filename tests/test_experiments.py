@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from cocge_pyg.data.benchmark import read_benchmark
-from cocge_pyg.runs import RunFolder
+from cocge_pyg.runs.folder import RunFolder
 
 FOLDER = Path(__file__).parents[1] / "experiments"
 ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}

@@ -17,7 +17,7 @@ from cocge_pyg.captioning.data import read_captions
 from cocge_pyg.cli.train import config_from
 from cocge_pyg.data.benchmark import read_pairs
 from cocge_pyg.data.label_tables import read_label_file
-from cocge_pyg.data.words import word_vectors
+from cocge_pyg.data.words.lookup import word_vectors
 from cocge_pyg.models import list_models, model_options
 
 longer = settings(max_examples=int(os.environ.get("COCGE_FUZZ", "60")))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from cocge_pyg._storage import Record
+from cocge_pyg._utils.storage import Record
 from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.errors import CocgeError, reason
 

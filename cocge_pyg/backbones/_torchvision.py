@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from cocge_pyg._storage import Record
+from cocge_pyg._utils.storage import Record
 from cocge_pyg.backbones._pretrained import Pretrained, checked_arguments, download_failed
 from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.errors import CocgeError

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from cocge_pyg._hub import complete_model, quiet_transformers
-from cocge_pyg._storage import Record, fingerprint
+from cocge_pyg._utils.hub import complete_model, quiet_transformers
+from cocge_pyg._utils.storage import Record, fingerprint
 from cocge_pyg.backbones._pretrained import Pretrained, download_failed
 from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.errors import CocgeError

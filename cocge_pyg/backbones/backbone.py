@@ -9,7 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._storage import Record, fingerprint
+from cocge_pyg._utils.storage import Record, fingerprint
 from cocge_pyg.backbones import _timm, _torchvision, _transformers
 from cocge_pyg.backbones._pretrained import Pretrained
 from cocge_pyg.data.images import Preprocessing

@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg._storage import pack, section, write_atomically
+from cocge_pyg._utils.seeding import derive_seed, seeded
+from cocge_pyg._utils.storage import pack, section, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner
 from cocge_pyg.captioning.config import CaptionConfig
@@ -14,7 +14,7 @@ from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.captioning.judge import Judge
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.tokens import Vocabulary
-from cocge_pyg.checkpoint import model_file
+from cocge_pyg.runs.checkpoint import model_file
 
 _KIND, _VERSION = "cocge captioner", 1
 IMAGES_AT_ONCE = 128

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Annotated, Any, Literal, get_type_hints
 
-from cocge_pyg._typed import (
+from cocge_pyg._utils.typed import (
     Count,
     NonNegativeFloat,
     PositiveFloat,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from cocge_pyg._tables import csv_text
+from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.backbones.backbone import SMALL_CNN
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.runs import CaptionFolder

@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.judge import Judge
 from cocge_pyg.captioning.metrics import caption_metrics, check_tools
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.tokens import Words
-from cocge_pyg.distributed import choose_device
 from cocge_pyg.errors import CocgeError
 
 _HARD_SHARE = 0.2

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from cocge_pyg._run_files import RunFiles
-from cocge_pyg._storage import read_json, restoring, write_json
+from cocge_pyg._utils.storage import read_json, restoring, write_json
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, CaptionSplit
 from cocge_pyg.captioning.schedule import STAGES
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.runs.files import RunFiles
 
 _SPLIT_KIND, _VERSION = "cocge caption split", 1
 

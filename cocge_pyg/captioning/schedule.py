@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from cocge_pyg._storage import Record
+from cocge_pyg._utils.storage import Record
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import CaptionSplit

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from cocge_pyg._seeding import derive_seed, seeded
-from cocge_pyg._storage import (
+from cocge_pyg._utils.seeding import derive_seed, seeded
+from cocge_pyg._utils.storage import (
     Record,
     load_optimizer,
     optimizer_tensors,

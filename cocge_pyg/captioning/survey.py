@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jinja2
 
-from cocge_pyg._storage import fingerprint, read_json, write_atomically, write_json
+from cocge_pyg._utils.storage import fingerprint, read_json, write_atomically, write_json
 from cocge_pyg.captioning.evaluation import PairTask
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cocge_pyg._storage import Record, fingerprint, write_atomically
+from cocge_pyg._utils.distributed import choose_device
+from cocge_pyg._utils.storage import Record, fingerprint, write_atomically
 from cocge_pyg.backbones import load_backbone
+from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, read_captions
@@ -16,9 +18,7 @@ from cocge_pyg.captioning.schedule import STAGES, Examples, Schedule
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.data.images import check_images
-from cocge_pyg.distributed import choose_device
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.features import file_digest
 
 logger = logging.getLogger(__name__)
 

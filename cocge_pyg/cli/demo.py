@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.demo import run_demo
+    from cocge_pyg.training.demo import run_demo
 
     result = run_demo(
         args.out, config_from(args), resume=args.resume, overwrite=args.overwrite, progress=wants_progress()

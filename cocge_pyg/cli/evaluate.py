@@ -8,7 +8,7 @@ from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_figures, wants_progress
 
 if TYPE_CHECKING:
-    from cocge_pyg.evaluation import Evaluation
+    from cocge_pyg.evaluation.of_run import Evaluation
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.evaluation import evaluate
+    from cocge_pyg.evaluation.of_run import evaluate
 
     result = evaluate(
         args.run,

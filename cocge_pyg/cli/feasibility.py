@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from cocge_pyg._tables import csv_text
+from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, show, show_table
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor

@@ -77,7 +77,7 @@ def given_settings(
 
     ``check`` gets each of the file's settings with all the others, so that an error can name its line.
     """
-    from cocge_pyg.settings_text import parse_assignments, read_settings
+    from cocge_pyg.config.text import parse_assignments, read_settings
 
     from_file = read_settings(args.config) if args.config else {}
     settings = {name: value for name, (value, _) in from_file.items()} | parse_assignments(args.set)

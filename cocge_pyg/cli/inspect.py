@@ -10,7 +10,7 @@ from cocge_pyg.cli.train import add_data_arguments, config_from
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
-    from cocge_pyg.inspection import Inspection
+    from cocge_pyg.runs.inspection import Inspection
 
 _GRID_STATES, _GRID_OBJECTS = 16, 50
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.data.dataset import SPLITS
-    from cocge_pyg.inspection import inspect_data
+    from cocge_pyg.runs.inspection import inspect_data
 
     found = inspect_data(args.data, config_from(args))
     dataset = found.dataset

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cocge_pyg._tables import csv_text
+from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, json_list, show_answers
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
-    from cocge_pyg.predictor import Prediction, Predictor
+    from cocge_pyg.inference.predictor import Prediction, Predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +43,7 @@ def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_predictor(args: argparse.Namespace) -> "Predictor":
-    from cocge_pyg.predictor import Predictor
+    from cocge_pyg.inference.predictor import Predictor
 
     predictor = Predictor.load(args.run, device=args.device)
     if args.new_state or args.new_object:

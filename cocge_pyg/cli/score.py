@@ -18,6 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.score_file import score_file
+    from cocge_pyg.evaluation.score_file import score_file
 
     show_figures(str(args.file), score_file(args.file, topk=args.topk).to_dict(), as_json=args.json)

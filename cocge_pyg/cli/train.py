@@ -9,7 +9,7 @@ from cocge_pyg.cli.output import show, show_figures, wants_progress
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
-    from cocge_pyg.config import Config
+    from cocge_pyg.config.settings import Config
 
 _FLAGS = (
     "preset",
@@ -65,7 +65,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.training import train
+    from cocge_pyg.training.run import train
 
     config = config_from(args)
     result = train(args.data, args.out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
@@ -75,9 +75,9 @@ def run(args: argparse.Namespace) -> None:
 
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
-    from cocge_pyg.config import Config
-    from cocge_pyg.runs import RunFolder
-    from cocge_pyg.training import default_preset
+    from cocge_pyg.config.settings import Config
+    from cocge_pyg.runs.folder import RunFolder
+    from cocge_pyg.training.run import default_preset
 
     resumed = getattr(args, "resume", False) and RunFolder(args.out).description.exists()
     stored = RunFolder(args.out).config() if resumed else None

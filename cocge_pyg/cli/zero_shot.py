@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.zero_shot import DEFAULT_PROMPT, evaluate_zero_shot
+    from cocge_pyg.evaluation.zero_shot import DEFAULT_PROMPT, evaluate_zero_shot
 
     config, prompt = config_from(args), args.prompt or DEFAULT_PROMPT
     result = evaluate_zero_shot(

@@ -1,0 +1,1 @@
+"""From files to labels, pixels and word vectors."""

@@ -7,11 +7,11 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import SPLITS, Dataset, Split
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.data.torch_files import load_plain
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.space import Pair
 
 logger = logging.getLogger(__name__)
 

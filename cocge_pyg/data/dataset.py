@@ -8,8 +8,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.space import CompositionSpace, Pair
 from cocge_pyg.errors import CocgeError, listing, unknown
-from cocge_pyg.space import CompositionSpace, Pair
 
 World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")

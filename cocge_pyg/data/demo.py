@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
+from cocge_pyg.core.space import Pair
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
-from cocge_pyg.space import Pair
 
 COLOURS = {
     "blue": (40, 80, 220),

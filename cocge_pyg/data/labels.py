@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.splitting import assign_splits
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.space import Pair
 
 logger = logging.getLogger(__name__)
 

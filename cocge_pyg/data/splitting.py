@@ -4,7 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from cocge_pyg.space import Pair
+from cocge_pyg.core.space import Pair
 
 PAIR_SHARE = IMAGE_SHARE = 0.125
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._typed import NonNegativeFloat
+from cocge_pyg._utils.typed import NonNegativeFloat
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import (
@@ -18,7 +19,6 @@ from cocge_pyg.models.parts import (
 )
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
-from cocge_pyg.space import CompositionSpace
 
 
 @register_model("aop", batch_size=512)

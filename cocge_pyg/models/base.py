@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, listing
-from cocge_pyg.knowledge import Knowledge
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.execution import Execution
-from cocge_pyg.space import CompositionSpace
 
 
 class CompositionModel(DerivingModule, ABC):

@@ -5,15 +5,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
-from cocge_pyg.knowledge import Knowledge
+from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.core.rho import check_primitive_rows
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
-from cocge_pyg.rho import check_primitive_rows
-from cocge_pyg.space import CompositionSpace
 
 _WORD_LENGTH = 4.0
 # A pair that training lacks counts as a tenth as common as its two names would make it.

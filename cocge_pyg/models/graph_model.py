@@ -5,12 +5,12 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from cocge_pyg.knowledge import Knowledge
+from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.core.rho import feasibility
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.nn.embedder import GraphEmbedder, Scorer
 from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.heads import frozen_head
-from cocge_pyg.rho import feasibility
 
 
 class GraphModel(CompositionModel):

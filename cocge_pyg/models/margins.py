@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.sampling import PairSampler
-from cocge_pyg.space import CompositionSpace
 
 
 class Margins(DerivingModule):

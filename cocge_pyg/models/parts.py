@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.nn.embedder import Scorer
-from cocge_pyg.space import CompositionSpace
 
 
 def trainable(words: Tensor) -> nn.Parameter:

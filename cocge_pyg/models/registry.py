@@ -6,10 +6,10 @@ from typing import Any, TypeVar, get_type_hints
 
 from torch import Tensor
 
-from cocge_pyg._typed import coerce
+from cocge_pyg._utils.typed import coerce
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.base import CompositionModel
-from cocge_pyg.space import CompositionSpace
 
 Builder = Callable[..., CompositionModel]
 B = TypeVar("B", bound=Builder)

@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
-from cocge_pyg.space import CompositionSpace
 
 
 @register_model("word-embedding")

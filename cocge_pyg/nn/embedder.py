@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from cocge_pyg.distributed import ALONE
+from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.core.graph import AddEdges, ApplyFeasibility, EdgeType, EdgeWeights, build_topology, node_features, weigh
+from cocge_pyg.core.rho import check_feasibility, check_primitive_rows
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.graph import AddEdges, ApplyFeasibility, EdgeType, EdgeWeights, build_topology, node_features, weigh
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.dropout import dropout
@@ -20,8 +22,6 @@ from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
 from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.tiled import Workspace, mean_logsumexp
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
-from cocge_pyg.rho import check_feasibility, check_primitive_rows
-from cocge_pyg.space import CompositionSpace
 
 DropoutOn = Literal["primitives", "nodes"]
 Scorer = Callable[[Tensor], Tensor]

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import psutil
 import torch
 
-from cocge_pyg.distributed import ALONE, Team
+from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.nn.adjacency import Backend
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cocge_pyg.distributed import ALONE, Team
+from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.nn.factored import MIN_SQUARED_NORM, Factors
 from cocge_pyg.nn.tiles import Primitives, Tile
 

@@ -8,17 +8,17 @@ from typing import Any
 
 import jinja2
 
-from cocge_pyg._storage import Record, write_atomically
+from cocge_pyg._utils.distributed import Team, choose_device
+from cocge_pyg._utils.storage import Record, write_atomically
+from cocge_pyg.core.metrics import Metrics
+from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
-from cocge_pyg.distributed import Team, choose_device
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation import RunOnData
-from cocge_pyg.metrics import Metrics
-from cocge_pyg.predictor import Choice, Predictor
+from cocge_pyg.evaluation.of_run import RunOnData
+from cocge_pyg.inference.predictor import Choice, Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
-from cocge_pyg.runs import RunFolder
-from cocge_pyg.space import Pair
+from cocge_pyg.runs.folder import RunFolder
 
 _EXAMPLES = 8
 

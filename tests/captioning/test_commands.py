@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from cocge_pyg import CocgeError
+from cocge_pyg.backbones.features import extract_features
 from cocge_pyg.captioning import Describer, evaluate_captions, metrics
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import beam_search
-from cocge_pyg.features import extract_features
 
 pytest.importorskip("pycocoevalcap")
 

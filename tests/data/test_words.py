@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import CocgeError
-from cocge_pyg.data.words import locate_sources, word_vectors
+from cocge_pyg.data.words.lookup import locate_sources, word_vectors
 
 TABLE = {"faux": [1, 0], "fur": [0, 3], "traffic": [2, 2], "light": [4, 0.5], "café": [7, -8], "2": [5, 6]}
 LINES = "".join(f"{word} {x} {y}\n" for word, (x, y) in TABLE.items())

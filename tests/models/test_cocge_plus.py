@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CoCGE, CocgeError, CompositionSpace, Config, Knowledge, Predictor, train
 from cocge_pyg.models import CoCGEPlus
-from cocge_pyg.trainer import Trainer
+from cocge_pyg.training.optimisation import Trainer
 from tests.helpers import FEATURES, figures, loss_and_gradients, make_batch, make_space, make_words
 
 

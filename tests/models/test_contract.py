@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import CocgeError, Config, evaluate, evaluate_model, train
-from cocge_pyg.config import list_presets
+from cocge_pyg.config.settings import list_presets
 from cocge_pyg.models import create_model, list_models, model_options
 from tests.helpers import FEATURES, figures, make_batch, make_space, make_words
 

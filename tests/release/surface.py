@@ -14,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cocge_pyg import cli
-from cocge_pyg.config import list_presets
+from cocge_pyg.config.settings import list_presets
 from cocge_pyg.models import CompositionModel, list_models, model_options
 
 SURFACE = Path(__file__).with_name("surface.txt")
@@ -56,7 +56,8 @@ def members(cls):
     """Its own methods and properties, less those that only fill in a base class's."""
     for name, member in vars(cls).items():
         inherited = any(hasattr(base, name) for base in cls.__mro__[1:]) and name != "forward"
-        if not (name.startswith("_") or inherited or name in INTERNAL.get(cls.__name__, ())):
+        generated = name in ("collect", "propagate")  # PyG adds these to a layer on its first use.
+        if not (generated or name.startswith("_") or inherited or name in INTERNAL.get(cls.__name__, ())):
             if isinstance(member, property | cached_property):
                 yield name, member
             elif inspect.isfunction(member) or isinstance(member, classmethod | staticmethod):

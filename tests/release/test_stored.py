@@ -11,10 +11,11 @@ import pytest
 import safetensors
 import safetensors.torch
 
-from cocge_pyg import Checkpoint, CocgeError, Predictor, evaluate, features, train, write_report
+from cocge_pyg import Checkpoint, CocgeError, Predictor, evaluate, train, write_report
+from cocge_pyg.backbones import features
 from cocge_pyg.captioning import CaptionConfig, score_survey, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.runs import RunFolder
+from cocge_pyg.runs.folder import RunFolder
 from tests.release.stored import ARCHIVES, RUNS, captions, model_behaviour, photos, predictions
 
 RESUME = "train frozen/data/labels.csv --out frozen --resume"

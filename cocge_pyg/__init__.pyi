@@ -1,0 +1,41 @@
+# The public names. Type checkers read this file, and so does __init__.py.
+from . import captioning as captioning
+from . import cli as cli
+from . import models as models
+from . import nn as nn
+from .config.settings import Config as Config
+from .core.graph import AddEdges as AddEdges
+from .core.graph import ApplyFeasibility as ApplyFeasibility
+from .core.graph import EdgeType as EdgeType
+from .core.graph import EdgeWeights as EdgeWeights
+from .core.graph import NodeType as NodeType
+from .core.graph import build_graph as build_graph
+from .core.graph import to_heterogeneous as to_heterogeneous
+from .core.knowledge import Knowledge as Knowledge
+from .core.metrics import CompositionMetric as CompositionMetric
+from .core.metrics import Curve as Curve
+from .core.metrics import Metrics as Metrics
+from .core.rho import feasibility as feasibility
+from .core.rho import hard_mask as hard_mask
+from .core.space import CompositionSpace as CompositionSpace
+from .errors import CocgeError as CocgeError
+from .evaluation.of_run import Evaluation as Evaluation
+from .evaluation.of_run import evaluate as evaluate
+from .evaluation.of_run import evaluate_model as evaluate_model
+from .evaluation.zero_shot import evaluate_zero_shot as evaluate_zero_shot
+from .inference.predictor import Choice as Choice
+from .inference.predictor import Match as Match
+from .inference.predictor import Prediction as Prediction
+from .inference.predictor import Predictor as Predictor
+from .models import CoCGE as CoCGE
+from .nn import Execution as Execution
+from .nn import GCNEncoder as GCNEncoder
+from .report import write_report as write_report
+from .runs.checkpoint import Checkpoint as Checkpoint
+from .runs.inspection import Inspection as Inspection
+from .runs.inspection import inspect_data as inspect_data
+from .training.from_tensors import fit as fit
+from .training.run import TrainingResult as TrainingResult
+from .training.run import train as train
+
+__version__: str

@@ -1,0 +1,129 @@
+"""Frozen image features, extracted once into a cache that is addressed by content."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+from tqdm import tqdm
+
+from cocge_pyg._utils.storage import pack, unpack, write_atomically
+from cocge_pyg.backbones import Backbone
+from cocge_pyg.data.images import check_images, image_problems, pixel_batches
+from cocge_pyg.errors import CocgeError
+
+logger = logging.getLogger(__name__)
+
+_KIND, _VERSION = "cocge features", 1
+BATCH_SIZE = 32
+# Larger activations get fresh pages from the system each time, which takes a fifth of the time.
+_CPU_BATCH_SIZE = 8
+_SHARD_SIZE = 32 * BATCH_SIZE
+
+
+def cache_root() -> Path:
+    """``$COCGE_CACHE``, or ``cocge`` in the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cocge"
+    return Path(os.environ.get("COCGE_CACHE") or default)
+
+
+@torch.no_grad()
+def extract_features(
+    backbone: Backbone,
+    paths: Sequence[Path],
+    *,
+    on_batch: Callable[[int], object] | None = None,
+    errors: dict[Path, str] | None = None,
+) -> Tensor:
+    """Features ``[N, width]`` of the images' centre views, on the CPU, without the cache."""
+    backbone.eval()
+    device = next(backbone.parameters()).device
+    batches = [[(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE)]
+    features = torch.empty(len(paths), backbone.width)
+    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors)):
+        parts = batch.to(device).split(_CPU_BATCH_SIZE if device.type == "cpu" else BATCH_SIZE)
+        features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = torch.cat([backbone(part) for part in parts])
+        if on_batch:
+            on_batch(len(batch))
+    return features
+
+
+def readable_features(backbone: Backbone, paths: Sequence[Path]) -> tuple[Tensor, dict[Path, str]]:
+    """The features of the images that can be read, and what is wrong with the others."""
+    errors: dict[Path, str] = {}
+    features = extract_features(backbone, paths, errors=errors)
+    return features[[path not in errors for path in paths]], errors
+
+
+class FeatureCache:
+    """One backbone's features, by the digest of each image file.
+
+    The folder's name covers the weights and the preprocessing, so any change is a miss, while moved or renamed
+    images still hit. Shards are only added, so an interrupted extraction goes on where it stopped.
+    """
+
+    def __init__(self, backbone: Backbone, root: Path | None = None) -> None:
+        self.backbone = backbone
+        self.folder = (root or cache_root()) / f"features-v{_VERSION}" / backbone.fingerprint()
+
+    def get(self, paths: Sequence[Path], *, progress: bool = False) -> Tensor:
+        """Features ``[N, width]``, extracting those that the cache lacks."""
+        keys = [file_digest(path) for path in paths]
+        found = self._read(set(keys))
+        if len(found) < len(set(keys)):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / ".lock"):
+                found = self._read(set(keys))  # Whoever held the lock may have done the work.
+                missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
+                found |= self._extract(missing, progress)
+        return torch.stack([found[key] for key in keys]) if keys else torch.empty(0, self.backbone.width)
+
+    def get_readable(self, paths: Sequence[Path], *, progress: bool = False) -> tuple[list[Path], Tensor]:
+        """As :meth:`get`, but an unreadable image is logged and left out."""
+        keys = {path: file_digest(path) if os.access(path, os.R_OK) else "" for path in paths}
+        cached = self._read(set(keys.values())).keys()
+        problems = image_problems([path for path, key in keys.items() if key not in cached])
+        for problem in problems.values():
+            logger.warning("%s", problem)
+        readable = [path for path in paths if path not in problems]
+        return readable, self.get(readable, progress=progress)
+
+    def _read(self, wanted: set[str]) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for shard in sorted(self.folder.glob("*.safetensors")):
+            try:
+                tensors, record = unpack(shard.read_bytes(), source=shard, kind=_KIND, version=_VERSION)
+            except CocgeError:
+                logger.warning("%s is damaged; its features will be extracted again.", shard)
+                shard.unlink(missing_ok=True)
+                continue
+            rows = [row for row, key in enumerate(record["images"]) if key in wanted]
+            found.update(zip((record["images"][row] for row in rows), tensors["features"][rows], strict=True))
+        return found
+
+    def _extract(self, missing: dict[str, Path], progress: bool) -> dict[str, Tensor]:
+        check_images(list(missing.values()))
+        keys = list(missing)
+        found: dict[str, Tensor] = {}
+        with tqdm(desc="features", total=len(keys), unit="image", disable=not (progress and keys)) as bar:
+            for start in range(0, len(keys), _SHARD_SIZE):
+                shard = keys[start : start + _SHARD_SIZE]
+                features = extract_features(self.backbone, [missing[key] for key in shard], on_batch=bar.update)
+                name = hashlib.sha256("".join(shard).encode()).hexdigest()[:32]
+                content = pack({"features": features}, {"images": shard}, kind=_KIND, version=_VERSION)
+                write_atomically(self.folder / f"{name}.safetensors", content)
+                found.update(zip(shard, features, strict=True))
+        return found
+
+
+def file_digest(path: Path) -> str:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+    except OSError as error:
+        raise CocgeError(
+            f"{path}: cannot read the image ({error.strerror}). Restore it, or remove it from the labels."
+        ) from error

@@ -1,0 +1,176 @@
+"""One typed, validated description of a run."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from importlib import resources
+from typing import Annotated, Any, Literal, get_type_hints
+
+import yaml
+
+from cocge_pyg._utils.distributed import ALONE, Team
+from cocge_pyg._utils.typed import (
+    Count,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    Range,
+    check_stored_names,
+    coerce,
+)
+from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.data.dataset import World
+from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.models.registry import model_options, training_defaults
+from cocge_pyg.nn.adjacency import Backend
+from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+
+OWN_DATA_PRESET = "best"
+
+_PRESETS = resources.files("cocge_pyg.config") / "presets"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """The settings of a run; ``docs/training.md`` explains each. Build one with :meth:`create`.
+
+    The constructor takes values as they are given, with no preset and without a model's own training defaults.
+    ``options`` holds the model's settings, defaults included, so that a later release's cannot change a stored run.
+    """
+
+    preset: str | None = field(default=None, init=False)
+    model: str = "cocge"
+    world: World = "open"
+    hard_mask: bool = False
+
+    columns: tuple[str, ...] = ()
+    split_seed: Count | None = None
+    refit: bool = False
+
+    related_states: tuple[tuple[str, ...], ...] = ()
+    related_objects: tuple[tuple[str, ...], ...] = ()
+    prior: dict[str, dict[str, float]] = field(default_factory=dict)
+    prior_weight: NonNegativeFloat = 1.0
+    impossible: tuple[tuple[str, ...], ...] = ()
+
+    backbone: str = "resnet18.a1_in1k"
+    preprocessing: Literal["backbone", "paper", "whole"] = "backbone"
+    image_size: PositiveInt | None = None
+    pooled_layers: tuple[PositiveInt, ...] = ()
+    features: str | None = None
+    finetune: bool = False
+    min_crop_area: Annotated[float, Range(0, 1, strict=True)] = 0.08
+    words: tuple[str, ...] = ()
+    aliases: dict[str, str] = field(default_factory=dict)
+
+    epochs: PositiveInt = 60
+    patience: PositiveInt | None = None
+    max_minutes: PositiveFloat | None = None
+    seed: Count = 0
+    batch_size: PositiveInt = 128
+    lr: PositiveFloat = 5e-5
+    lr_half_life: PositiveInt | None = None
+    backbone_lr: PositiveFloat = 5e-6
+    weight_decay: NonNegativeFloat = 5e-5
+
+    device: str = "auto"
+    path: ComputePath = "auto"
+    backend: Backend = "csr"
+    tile: PositiveInt | None = None
+    memory_budget_mib: Count | None = None
+    precision: Precision = "float32"
+
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, annotation in get_type_hints(Config, include_extras=True).items():
+            object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
+        object.__setattr__(self, "options", model_options(self.model, self.options))
+        if len(self.columns) == 1:
+            object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
+        self.execution()
+        if self.features and self.finetune:
+            raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
+
+    @classmethod
+    def create(cls, preset: str | None = None, **settings: object) -> "Config":
+        """The model's defaults, replaced by a preset's values, then by ``settings``, general or the model's own."""
+        preset = coerce("preset", preset, str | None)
+        general = {} if preset is None else _read_preset(preset)
+        by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
+        chosen = general | settings
+        base = cls().updated(**{key: chosen[key] for key in ("model", "world", "backbone") if key in chosen})
+        base = base.updated(
+            **training_defaults(base.model)
+            | {key: value for key, value in general.items() if key != "model"}
+            | next((view for name, view in by_backbone.items() if name in base.backbone), {})
+            | by_model.get(base.model, {})
+            | by_model.get(f"{base.model}/{base.world}", {})
+        )
+        return Config.from_record(asdict(base) | {"preset": preset}).updated(**settings)
+
+    def updated(self, **settings: object) -> "Config":
+        """A copy with other settings. Another model starts from its own options; the general settings stay.
+
+        What a preset holds for one model or one backbone follows them only in :meth:`create`.
+        """
+        if coerce("preset", settings.pop("preset", self.preset), str | None) != self.preset:
+            raise CocgeError("A preset sets many values at once. Start from it with Config.create(preset).")
+        model = coerce("model", settings.get("model", self.model), str)
+        options = dict(self.options) if model == self.model else model_options(model)
+        # A user's model keeps its options' names, whatever general settings are added.
+        general = {item.name for item in fields(self)} - {"options", *options}
+        for key in settings.keys() - general - options.keys():
+            raise CocgeError(unknown("setting", key, general | options.keys()))
+        options |= {key: value for key, value in settings.items() if key not in general}
+        changes = {key: settings[key] for key in general & settings.keys()}
+        return Config.from_record(asdict(self) | changes | {"options": options})
+
+    def to_dict(self) -> dict[str, Any]:
+        """All settings side by side, as :meth:`create` and a configuration file take them."""
+        general = asdict(self)
+        options = general.pop("options")
+        return {**general, **options}
+
+    def to_record(self) -> dict[str, Any]:
+        """As it is stored, with the model's options apart."""
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Config":
+        """A setting that the record lacks is newer than it, and its default must mean what was done before."""
+        check_stored_names(record, (item.name for item in fields(cls)))
+        check_stored_names(record.get("options", {}), model_options(record.get("model", cls.model)))
+        config = cls(**{name: value for name, value in record.items() if name != "preset"})
+        object.__setattr__(config, "preset", record.get("preset"))
+        return config
+
+    @property
+    def seed_of_split(self) -> int:
+        return self.seed if self.split_seed is None else self.split_seed
+
+    def knowledge(self) -> Knowledge:
+        return Knowledge(**{item.name: getattr(self, item.name) for item in fields(Knowledge)})
+
+    def execution(self, team: Team = ALONE) -> Execution:
+        return Execution(
+            path=self.path,
+            backend=self.backend,
+            tile=self.tile,
+            memory_budget_mib=self.memory_budget_mib,
+            precision=self.precision,
+            team=team,
+        )
+
+
+def list_presets() -> list[str]:
+    return sorted(item.name.removesuffix(".yaml") for item in _PRESETS.iterdir() if item.name.endswith(".yaml"))
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    """General settings, and under ``backbones`` and ``models`` those that hold only for one.
+
+    A backbone's key is any part of its name, so that a copy in a folder is known too.
+    """
+    if name not in list_presets():
+        raise CocgeError(unknown("preset", name, list_presets()))
+    return dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))

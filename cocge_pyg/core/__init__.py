@@ -1,0 +1,1 @@
+"""The label space, the graph, feasibility and the protocol, on tensors alone."""

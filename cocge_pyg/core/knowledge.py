@@ -1,0 +1,77 @@
+"""What a user knows about the pairs, and the training data does not say."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.errors import CocgeError, listing, unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Knowledge:
+    """Relations, a prior and impossible pairs, all by name.
+
+    Attributes:
+        related_states, related_objects: Groups, such as the children of a node in a taxonomy. In the graph, each
+            member of a group also receives from the others, at weight 1.
+        prior: ``{state: {object: rho}}``, from -1 to 1. For those unseen pairs it replaces the learnt feasibility,
+            or a share ``prior_weight`` of it.
+        impossible: Pairs that get the feasibility -1 and are never predicted.
+    """
+
+    related_states: Sequence[Sequence[str]] = ()
+    related_objects: Sequence[Sequence[str]] = ()
+    prior: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    prior_weight: float = 1.0
+    impossible: Sequence[Sequence[str]] = ()
+
+    def check(self, space: CompositionSpace) -> None:
+        """Refuse names and values that do not fit the space."""
+        self.edges(space)
+        self.adjust(space, torch.zeros(space.shape))
+
+    def edges(self, space: CompositionSpace) -> Tensor:
+        """``[2, E]``, between the graph's nodes."""
+        found: set[tuple[int, ...]] = set()
+        for kind, groups, names, first in (
+            ("state", self.related_states, space.states, 0),
+            ("object", self.related_objects, space.objects, len(space.states)),
+        ):
+            nodes = {name: first + index for index, name in enumerate(names)}
+            for group in groups:
+                if isinstance(group, str) or len(group) < 2:
+                    raise CocgeError(f"related_{kind}s has the group {group!r}. Give lists of two or more names.")
+                for stranger in sorted(set(group) - nodes.keys()):
+                    raise CocgeError(unknown(f"{kind} in related_{kind}s", stranger, names))
+                found.update(permutations({nodes[name] for name in group}, 2))
+        return torch.tensor(sorted(found), dtype=torch.long).view(-1, 2).T
+
+    def possible(self, space: CompositionSpace) -> Tensor:
+        """``[S * O]`` bool, false at the impossible pairs."""
+        impossible = space.mask(_encode(space, self.impossible, "impossible"))
+        if shown := space.decode((impossible & space.seen_mask).nonzero()[:, 0]):
+            raise CocgeError(
+                f"The labels include {listing(map(' '.join, shown))}, which is listed as impossible. Correct either."
+            )
+        return ~impossible
+
+    def adjust(self, space: CompositionSpace, rho: Tensor) -> Tensor:
+        """rho ``[S, O]`` with the prior and the impossible pairs. Seen pairs keep their value."""
+        given = {(state, object_): value for state, row in self.prior.items() for object_, value in row.items()}
+        if not all(-1 <= value <= 1 for value in given.values()) or not 0 <= self.prior_weight <= 1:
+            raise CocgeError("The prior is out of range. Give values from -1 to 1, and a prior_weight from 0 to 1.")
+        ids, flat = _encode(space, list(given), "prior").to(rho.device), rho.flatten()
+        mixed = flat.index_copy(0, ids, flat[ids].lerp(flat.new_tensor(list(given.values())), self.prior_weight))
+        mixed = torch.where(space.seen_mask.to(rho.device), flat, mixed)
+        return mixed.masked_fill(~self.possible(space).to(rho.device), -1).view(rho.shape)
+
+
+def _encode(space: CompositionSpace, pairs: Sequence[Sequence[str]], setting: str) -> Tensor:
+    try:
+        return space.encode(pairs)  # type: ignore[arg-type]  # It checks that each has two names.
+    except CocgeError as error:
+        raise CocgeError(f"In {setting}: {error}") from error

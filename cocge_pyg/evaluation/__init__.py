@@ -1,0 +1,5 @@
+"""Measuring a model."""
+
+from cocge_pyg._moved import forwarder
+
+__getattr__ = forwarder(__name__)

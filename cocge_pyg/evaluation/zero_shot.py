@@ -1,0 +1,71 @@
+"""A vision-language model with no training, under the same evaluator."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cocge_pyg._utils.distributed import Team, choose_device
+from cocge_pyg.config.settings import Config
+from cocge_pyg.core.metrics import CompositionMetric
+from cocge_pyg.data.sources import DataSource
+from cocge_pyg.data.words.lookup import plain_phrase
+from cocge_pyg.data.words.text_encoders import TextEncoder, has_text_tower
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.of_run import Evaluation, candidate_mask
+from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
+from cocge_pyg.runs.preparation import configured_backbone
+
+DEFAULT_PROMPT = "a photo of {state} {object}."
+_PROMPTS_AT_ONCE = 32
+
+
+@torch.no_grad()
+def evaluate_zero_shot(
+    data: DataSource,
+    config: Config,
+    *,
+    split: str = "test",
+    topk: int = 1,
+    prompt: str = DEFAULT_PROMPT,
+    progress: bool = False,
+) -> Evaluation:
+    """Score each pair by the cosine between the image and its ``prompt``. The training pairs only say what is seen.
+
+    Args:
+        config: Its ``backbone`` is a SigLIP or a CLIP, whose text tower reads the names or their ``aliases``.
+    """
+    if "{state}" not in prompt or "{object}" not in prompt:
+        raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
+    dataset, team = open_dataset(data, config), Team(device=choose_device(config.device))
+    part, space = dataset.filled_split(split), dataset.space("open")
+    if part.features is not None:
+        raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
+    check_images_exist(dataset, [part])
+    view = "backbone" if config.preprocessing == "paper" else config.preprocessing
+    backbone = configured_backbone(config.updated(pooled_layers=(), preprocessing=view)).to(team.device)
+    if backbone.architecture["library"] != "transformers" or not has_text_tower(config.backbone):
+        raise CocgeError(f"{config.backbone} has no text tower. Give a SigLIP or a CLIP with --backbone.")
+    encoder = TextEncoder(config.backbone).to(team.device)
+    phrases = {name: plain_phrase(name, config.aliases) for name in (*space.states, *space.objects)}
+    encoder.check_readable(list(phrases.values()))
+    inputs = split_inputs(dataset, part, backbone, config.updated(finetune=False), team, progress)
+    images = F.normalize(inputs.all_features(), dim=1)
+
+    def texts(ids: Tensor) -> Tensor:
+        pairs = space.decode(ids)
+        return encoder([prompt.replace("{state}", phrases[s]).replace("{object}", phrases[o]) for s, o in pairs])
+
+    def score(ids: Tensor) -> Tensor:
+        return images @ F.normalize(torch.cat([texts(block) for block in ids.cpu().split(_PROMPTS_AT_ONCE)]), dim=1).T
+
+    candidates = candidate_mask(space, part, config.world) & config.knowledge().possible(space)
+    metric = CompositionMetric(space, candidates, topk=topk)
+    metric.update_from(score, space.encode(part.labels).to(team.device))
+    return Evaluation(
+        metrics=metric.compute(),
+        model=config.backbone,
+        split=split,
+        world=config.world,
+        candidates=int(candidates.sum()),
+        factors=dataset.factors,
+    )

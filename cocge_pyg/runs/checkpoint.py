@@ -1,0 +1,125 @@
+"""A trained model with all that is needed to use it, in one file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg._utils.storage import Record, pack, restoring, section, unpack, write_atomically
+from cocge_pyg.backbones import Backbone
+from cocge_pyg.config.settings import Config
+from cocge_pyg.core.rho import feasibility
+from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.data.dataset import FACTORS
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.models import CompositionModel, create_model
+
+MODEL_FILE = "model.safetensors"
+_KIND, _VERSION = "cocge checkpoint", 1
+
+
+@dataclass
+class Checkpoint:
+    """A model, its settings and its backbone.
+
+    Attributes:
+        words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
+        backbone: ``None`` for a model trained on given features.
+        epoch: The epoch that the weights are from, counted from 1.
+        bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
+        threshold: The hard mask's, if the run uses one.
+        calibration_temperature: Dividing the biased scores by it gave the best probabilities on validation data.
+        factors: The user's words for "state" and "object".
+        word_sources: Where ``words`` came from, for names that are added later.
+    """
+
+    config: Config
+    model: CompositionModel
+    words: Tensor
+    feature_dim: int
+    backbone: Backbone | None
+    _: KW_ONLY
+    epoch: int = 0
+    bias: float = 0.0
+    threshold: float | None = None
+    calibration_temperature: float = 1.0
+    factors: tuple[str, str] = FACTORS
+    word_sources: tuple[str, ...] = ()
+
+    @classmethod
+    def untrained(
+        cls, config: Config, space: CompositionSpace, words: Tensor, feature_dim: int, backbone: Backbone | None
+    ) -> "Checkpoint":
+        states, objects = words.split(list(space.shape))
+        model = create_model(config.model, space, states, objects, feature_dim, config.finetune, **config.options)
+        model.set_knowledge(config.knowledge())
+        return cls(config, model, words, feature_dim, backbone)
+
+    @property
+    def space(self) -> CompositionSpace:
+        return self.model.space
+
+    def feasibility(self) -> Tensor:
+        """rho ``[S, O]``: the model's own, or for a method without one, that of the word vectors."""
+        rho = self.model.feasibility()
+        if rho is None:
+            rho = feasibility(self.space, *self.words.split(list(self.space.shape)))
+        return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), -1)
+
+    def to(self, device: torch.device) -> "Checkpoint":
+        self.model.to(device)
+        if self.backbone is not None:
+            self.backbone.to(device)
+        return self
+
+    def save(self, path: str | Path) -> None:
+        """Write the one file that :meth:`load` needs."""
+        tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
+        if self.backbone is not None:
+            tensors |= self.backbone.weights(prefix="backbone.")
+        record: Record = {
+            "config": self.config.to_record(),
+            "space": self.space.to_dict(),
+            "feature_dim": self.feature_dim,
+            "backbone": None if self.backbone is None else self.backbone.describe(),
+            "epoch": self.epoch,
+            "bias": self.bias,
+            "threshold": self.threshold,
+            "calibration_temperature": self.calibration_temperature,
+            "factors": self.factors,
+            "word_sources": self.word_sources,
+        }
+        write_atomically(Path(path), pack(tensors, record, kind=_KIND, version=_VERSION))
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Checkpoint":
+        """From a run folder or its ``model.safetensors``: on the CPU, in evaluation mode, with no download."""
+        cure = "Give the folder of a run that has finished at least one epoch."
+        with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
+            backbone = record["backbone"] and Backbone.restore(record["backbone"], section(tensors, "backbone."))
+            config, space = Config.from_record(record["config"]), CompositionSpace.from_dict(record["space"])
+            with torch.random.fork_rng(devices=[]):
+                loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
+            loaded.model.load_state_dict(section(tensors, "model."))
+            loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
+            loaded.calibration_temperature = record["calibration_temperature"]
+            loaded.word_sources = tuple(record["word_sources"])
+            loaded.factors = record["factors"][0], record["factors"][1]
+        loaded.model.eval()
+        return loaded
+
+
+@contextmanager
+def model_file(
+    path: str | Path, *, kind: str, version: int, if_missing: str
+) -> Iterator[tuple[dict[str, Tensor], Record]]:
+    """The content of a run's model file. An error in building a model from it names the file."""
+    path = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    if not path.is_file():
+        raise CocgeError(f"{path} is missing. {if_missing}")
+    content = unpack(path.read_bytes(), source=path, kind=kind, version=version)
+    with restoring(path):
+        yield content

@@ -1,0 +1,61 @@
+"""From a data set and settings to an untrained model, with the quick checks before any download."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from cocge_pyg._utils.distributed import Team
+from cocge_pyg._utils.seeding import derive_seed, seeded
+from cocge_pyg.backbones import Backbone, load_backbone
+from cocge_pyg.config.settings import Config
+from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.nn.memory import check_memory
+from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.runs.inputs import check_images_exist
+
+logger = logging.getLogger(__name__)
+
+
+def configured_backbone(config: Config) -> Backbone:
+    return load_backbone(
+        config.backbone,
+        preprocessing=config.preprocessing,
+        image_size=config.image_size,
+        pooled_layers=config.pooled_layers,
+    )
+
+
+def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
+    if config.finetune and min(config.batch_size, len(dataset.train)) < team.size:
+        raise CocgeError(
+            f"A batch of {config.batch_size} cannot be split over {team.size} processes. Raise batch_size."
+        )
+    space = dataset.space(config.world)
+    check_memory(space, team.device)
+    config.knowledge().check((dataset.merged() if dataset.own or config.refit else dataset).space(config.world))
+    if dataset.train.features is None:
+        check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
+    elif config.finetune:
+        raise CocgeError("Given features have no backbone to fine-tune. Leave out --finetune.")
+
+    names = [*space.states, *space.objects]
+    sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
+    logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
+    words = (
+        word_vectors(names, sources, aliases=config.aliases)
+        if dataset.vectors is None
+        else given_vectors(names, dataset.vectors)
+    )
+    if dataset.train.features is None:
+        backbone = configured_backbone(config)
+        width = backbone.width
+    else:
+        backbone, width = None, dataset.train.features.shape[1]
+    with seeded(derive_seed(config.seed, "weights"), torch.device("cpu")):
+        checkpoint = Checkpoint.untrained(config, space, words, width, backbone)
+    lasting = tuple(str(Path(source).resolve()) if Path(source).exists() else source for source in sources)
+    return replace(checkpoint, factors=dataset.factors, word_sources=lasting)

@@ -1,0 +1,124 @@
+"""The optimisation loop and its state. It knows no model by name, and no file."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from cocge_pyg._utils.distributed import Team
+from cocge_pyg._utils.seeding import derive_seed, seeded
+from cocge_pyg._utils.storage import load_optimizer, optimizer_tensors, section
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.nn.batch_norm import share_batch_statistics
+from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.runs.inputs import Inputs
+
+_STEPS_BETWEEN_CHECKS = 50
+_LEAST_HALF_LIFE_EPOCHS = 3
+
+
+class Trainer:
+    """Adam on a checkpoint's model, and on its backbone if that is fine-tuned.
+
+    Every process of a team takes the same batch and ends each step with the same gradients.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, team: Team) -> None:
+        self.config, self.model, self.team = checkpoint.config, checkpoint.to(team.device).model, team
+        self.model.execution = self.config.execution(team)
+        self.half_dtype = self.model.execution.half_dtype
+        self.learners = nn.ModuleDict({"model": self.model})
+        groups = self.model.parameter_groups(self.config.lr)
+        self.backbone_weights: list[nn.Parameter] = []
+        self._backbone_names: dict[str, str] = {}
+        if self.config.finetune and checkpoint.backbone is not None:
+            self.learners["backbone"] = checkpoint.backbone
+            self.backbone_weights = list(checkpoint.backbone.parameters())
+            self._backbone_names = {
+                f"backbone.{own}": f"backbone.{lasting}" for own, lasting in checkpoint.backbone.lasting_names().items()
+            }
+            groups.append({"params": self.backbone_weights, "lr": self.config.backbone_lr})
+            if team.size > 1:
+                share_batch_statistics(checkpoint.backbone, team)
+        # The fused optimiser also skips an overflowed float16 step without asking the host.
+        self.optimizer = torch.optim.Adam(groups, weight_decay=self.config.weight_decay, fused=True)
+        self._first_rates = [group["lr"] for group in groups]
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.half_dtype == torch.float16)
+
+    def step(self, features: Tensor, labels: Tensor) -> Tensor:
+        """One update. The loss stays on the device."""
+        with torch.autocast(self.team.device.type, self.half_dtype, enabled=self.half_dtype is not None):
+            loss = self.model.loss(features, labels)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.team.sum_(weight.grad for weight in self.backbone_weights if weight.grad is not None)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return loss.detach()
+
+    def run_epoch(self, epoch: int, inputs: Inputs, labels: Tensor, *, progress: bool = False) -> float:
+        """Train on every sample once, in an order that the seed and ``epoch`` decide. Returns the mean loss."""
+        device = self.team.device
+        self.learners.train()
+        with seeded(derive_seed(self.config.seed, "epoch", epoch), device):
+            order = torch.randperm(len(labels))
+            rows = list(order.split(self.config.batch_size))
+            # BatchNorm needs two samples, and every process needs one.
+            if len(rows) > 1 and len(rows[-1]) < max(2, self.team.size):
+                rows[-2:] = [torch.cat(rows[-2:])]
+            targets = labels[order].to(device).split([len(batch) for batch in rows])
+            batches = zip(inputs.batches(rows, derive_seed(self.config.seed, "views", epoch)), targets, strict=True)
+            total = torch.zeros((), dtype=torch.float64, device=device)
+            for step, (features, target) in enumerate(
+                tqdm(batches, f"epoch {epoch}", len(rows), leave=False, disable=not progress)
+            ):
+                self._set_rates((epoch - 1) * len(rows) + step, len(rows))
+                total += self.step(features, target) * len(target)
+                if step % _STEPS_BETWEEN_CHECKS == 0:
+                    _check_finite([total], epoch)
+            _check_finite([total, *self.learners.parameters()], epoch)
+            self.model.end_epoch()
+        # GPU kernels may round differently from run to run, which would let the copies drift apart.
+        self.team.follow_leader_(self.learners.state_dict().values())
+        self.learners.eval()
+        return float(total) / len(labels)
+
+    def _set_rates(self, step: int, steps_an_epoch: int) -> None:
+        """A small data set needs a number of steps to learn, and a large one a number of epochs."""
+        if self.config.lr_half_life is not None:
+            half_life = max(self.config.lr_half_life, _LEAST_HALF_LIFE_EPOCHS * steps_an_epoch)
+            for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
+                group["lr"] = first * 0.5 ** (step / half_life)
+
+    def state(self) -> dict[str, Tensor]:
+        """All that changes while training."""
+        tensors = {f"weights.{self._stored(name)}": value for name, value in self.learners.state_dict().items()}
+        tensors |= optimizer_tensors(self.optimizer, self._optimised_names())
+        return tensors | {f"scaler.{name}": torch.tensor(value) for name, value in self.scaler.state_dict().items()}
+
+    def load_state(self, tensors: dict[str, Tensor]) -> None:
+        self.learners.load_state_dict(
+            {name: tensors[f"weights.{self._stored(name)}"] for name in self.learners.state_dict()}
+        )
+        load_optimizer(self.optimizer, tensors, self._optimised_names())
+        if scaler := section(tensors, "scaler."):
+            self.scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
+        self.learners.eval()
+
+    def _stored(self, name: str) -> str:
+        """A backbone's library may rename and reorder its weights from release to release."""
+        return self._backbone_names.get(name, name)
+
+    def _optimised_names(self) -> list[str]:
+        names = {id(weight): self._stored(name) for name, weight in self.learners.named_parameters()}
+        return [names[id(weight)] for group in self.optimizer.param_groups for weight in group["params"]]
+
+
+def _check_finite(tensors: Iterable[Tensor], epoch: int) -> None:
+    if not all(math.isfinite(float(tensor.detach().sum())) for tensor in tensors):
+        raise CocgeError(
+            f"The loss became NaN or infinite in epoch {epoch}; earlier epochs are kept. "
+            "Lower lr, raise temperature or set precision=float32, and train into a new folder."
+        )

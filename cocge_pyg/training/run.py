@@ -1,0 +1,264 @@
+"""A whole run: prepare, train, validate, keep the best epoch, and survive being killed."""
+
+import logging
+import time
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg._utils.distributed import Team, join_team
+from cocge_pyg._utils.seeding import derive_seed
+from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
+from cocge_pyg.backbones.features import file_digest
+from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
+from cocge_pyg.core.rho import hard_mask
+from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
+from cocge_pyg.data.sources import DataSource, is_benchmark
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.of_run import candidate_mask, choose_threshold, evaluate_model
+from cocge_pyg.inference.calibration import fit_temperature
+from cocge_pyg.nn.memory import check_memory
+from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.runs.inputs import open_dataset, split_inputs
+from cocge_pyg.runs.preparation import untrained_checkpoint
+from cocge_pyg.training.optimisation import Trainer
+
+logger = logging.getLogger(__name__)
+
+_STATE_KIND, _STATE_VERSION = "cocge training state", 1
+_FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
+_CALIBRATION = ("bias", "threshold", "calibration_temperature")
+# These say when to stop, where files lie and how to compute, but not what.
+_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "features", "words"}
+_FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingResult:
+    """``history`` has the rows of ``log.csv``; ``best`` is the kept epoch's row, with its validation figures."""
+
+    folder: Path
+    history: list[Record]
+    best: Record
+
+
+def train(
+    data: DataSource,
+    out: str | Path,
+    config: Config | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> TrainingResult:
+    """Train on ``data`` into the folder ``out``, and keep the epoch with the best validation AUC.
+
+    Args:
+        data: A table of labels or a pandas frame, a folder of labelled folders, or a benchmark's folder.
+        config: By default the resumed run's; or else the preset ``best``, or for a benchmark ``Config()``.
+        resume: Go on from the last whole epoch, or start if there is none.
+        overwrite: Replace the run in ``out``, once the new one is ready to start.
+    """
+    folder = RunFolder(out)
+    if config is None:
+        config = folder.config() if resume and folder.description.exists() else Config.create(default_preset(data))
+    if config.features is not None:
+        config = config.updated(features=Path(config.features).resolve())
+    dataset = open_dataset(data, config)
+    if len(dataset.val) == 0:
+        raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
+    if dataset.own:
+        logger.info("%s", "\n".join(dataset.describe_splits()))
+        if not dataset.unseen_pairs("val"):
+            logger.warning("Validation has no unseen pair, so epochs are chosen by the accuracy on seen ones.")
+    with join_team(config.device) as team, folder.locked() if team.leads else nullcontext():
+        _check_agreement(config, team)
+        if team.leads:
+            folder.check_start(resume=resume, overwrite=overwrite)
+            if not folder.has_progress:
+                folder.describe(config, dataset)
+        result = _Run(dataset, folder, config, team, resume=resume, progress=progress).finish()
+        if result.best["auc"] == 0:
+            logger.warning("The validation AUC is 0: the model has not learnt to recognise unseen pairs.")
+        if config.refit:
+            everything = dataset.merged()
+            logger.info("Refitting on all %s images.", f"{len(everything.train):,}")
+            if team.leads:
+                folder.refit.path.mkdir(exist_ok=True)
+            again = config.updated(epochs=result.best["epoch"], patience=None, max_minutes=None, refit=False)
+            _Run(everything, folder.refit, again, team, resume=True, progress=progress, follows=result.best).finish()
+        return result
+
+
+def default_preset(data: DataSource) -> str | None:
+    return None if is_benchmark(data) else OWN_DATA_PRESET
+
+
+def _merit(row: Record) -> tuple[float, float]:
+    """Seen accuracy breaks ties, which matters where no unseen pair is ever right and the AUC stays 0."""
+    return row["criterion"], row["seen_only"] or 0
+
+
+def _check_agreement(config: Config, team: Team) -> None:
+    """Machines may keep their files in different places, but must otherwise train the same thing."""
+    settings = {name: value for name, value in config.to_dict().items() if name not in ("features", "words", "device")}
+    digests = team.stack(torch.tensor(derive_seed(settings)))
+    if (digests != digests[0]).any():
+        raise CocgeError("The processes have different settings. Give all the same flags, also when you resume.")
+
+
+class _Run:
+    """One folder's training. A refit ``follows`` the validated run's kept epoch: it takes its calibration."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        folder: RunFolder,
+        config: Config,
+        team: Team,
+        *,
+        resume: bool,
+        progress: bool,
+        follows: Record | None = None,
+    ) -> None:
+        self.dataset, self.folder, self.config, self.team = dataset, folder, config, team
+        self.progress, self.follows = progress and team.leads, follows
+        state = self._saved_state() if resume else None
+        self.checkpoint = untrained_checkpoint(dataset, config, team)
+        self.trainer = Trainer(self.checkpoint, team)
+        self.model, space = self.checkpoint.model, self.checkpoint.space
+        check_memory(space, team.device, self.model.step_bytes(config.batch_size))
+        self.train_labels, self.val_labels = space.encode(dataset.train.labels), space.encode(dataset.val.labels)
+        self.model.check_labels(self.train_labels)
+        self.candidates = candidate_mask(space, dataset.val, config.world) & self.model.possible.cpu()
+        self.inputs_digest = self._digest(self.checkpoint)
+        if state is not None and state[1].get("inputs") != self.inputs_digest:
+            raise CocgeError(
+                f"The labels, images, word vectors, features or backbone have changed since {folder.path} was started. "
+                "Restore them, or choose another --out."
+            )
+        if follows is None:  # Only made ready, so that a corrupt test image shows now and not after training.
+            split_inputs(dataset, dataset.test, self.checkpoint.backbone, config, team, self.progress)
+            self.val_inputs = split_inputs(dataset, dataset.val, self.checkpoint.backbone, config, team, self.progress)
+        self.train_inputs = split_inputs(dataset, dataset.train, self.checkpoint.backbone, config, team, self.progress)
+        self.model.observe(None if config.finetune else self.train_inputs.all_features(), self.train_labels)
+        self.history: list[Record] = []
+        if state is not None:
+            with restoring(folder.state):
+                self.trainer.load_state(state[0])
+                self.history = state[1]["history"]
+            if team.leads:  # A kill may have come between the state and the files that follow from it.
+                self._publish()
+                self._check_kept_model()
+        elif team.leads:
+            folder.clear()
+
+    def finish(self) -> TrainingResult:
+        if self.team.leads:
+            self.folder.describe(self.config, self.dataset)
+            if not self._is_done():
+                self.folder.reopen()
+        while not self._is_done():
+            self.history.append(self._epoch(len(self.history) + 1))
+            if self.team.leads:
+                record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
+                content = pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
+                write_atomically(self.folder.state, content)
+                self._publish()
+                self._report()
+        if self.team.leads:
+            context = {} if self.follows else {"split": "val", "world": self.config.world}
+            kept = {name: value for name, value in self._best().items() if name != "seconds"}
+            self.folder.finish({**context, "epochs_trained": len(self.history), **kept})
+        return TrainingResult(folder=self.folder.path, history=self.history, best=self._best())
+
+    def _saved_state(self) -> tuple[dict[str, Tensor], Record] | None:
+        path = self.folder.state
+        # An empty file is damaged, and must not pass for a run that has not started.
+        saved = self.team.leaders_bytes((path.read_bytes() or b" ") if self.team.leads and path.exists() else b"")
+        if not saved:
+            return None
+        tensors, record = unpack(saved, source=path, kind=_STATE_KIND, version=_STATE_VERSION)
+        with restoring(path):
+            old, new = Config.from_record(record["config"]).to_dict(), self.config.to_dict()
+        for name in new:
+            if name not in _FREE_ON_RESUME and old.get(name) != new[name]:
+                raise CocgeError(
+                    f"{self.folder.path} was trained with {name}={old.get(name)!s:.80}, not {new[name]!s:.80}. "
+                    "Resume with the same settings, or choose another --out."
+                )
+        return tensors, record
+
+    def _check_kept_model(self) -> None:
+        """The state holds only the last epoch, so an earlier best one cannot be written again."""
+        best, model = self._best(), self.folder.model
+        if best is not self.history[-1] and not (model.exists() and Checkpoint.load(model).epoch == best["epoch"]):
+            raise CocgeError(
+                f"{model} does not hold the best epoch, {best['epoch']}. Restore it from a copy, or use --overwrite."
+            )
+
+    def _digest(self, untrained: Checkpoint) -> str:
+        dataset, given = self.dataset, {"words": untrained.words}
+        if dataset.train.features is not None:
+            given["features"] = dataset.train.features
+        frozen = None if self.config.finetune else untrained.backbone
+        # The run keeps a copy of own labels, so their test split must not change either.
+        splits = [dataset.train, dataset.val, dataset.test][: 3 if dataset.own else 2]
+        files = [file_digest(path) for split in splits if split.features is None for path in dataset.paths(split)]
+        names = [untrained.space.to_dict(), [(split.images, split.labels) for split in splits], files]
+        return fingerprint(given, [names, frozen and frozen.fingerprint()])
+
+    def _epoch(self, epoch: int) -> Record:
+        started = time.perf_counter()
+        loss = self.trainer.run_epoch(epoch, self.train_inputs, self.train_labels, progress=self.progress)
+        figures = self._validate() if self.follows is None else {name: self.follows[name] for name in _CALIBRATION}
+        # All processes must agree on the time, since it can end the run.
+        seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)
+        return {"epoch": epoch, "loss": loss, **figures, "seconds": seconds}
+
+    def _validate(self) -> Record:
+        features, labels = self.val_inputs.all_features(), self.val_labels.to(self.team.device)
+        candidates, threshold, temperature = self.candidates, None, None
+        if self.config.hard_mask:
+            rho = self.checkpoint.feasibility()
+            threshold = choose_threshold(self.model, rho, features, labels, candidates)
+            candidates = candidates & hard_mask(self.model.space, rho, threshold).cpu()
+        metrics = evaluate_model(self.model, features, labels, candidates)
+        figures = {name: getattr(metrics, name) for name in (*_FIGURES, "seen_only", "bias", "criterion")}
+        if not self.history or _merit(figures) > _merit(self._best()):
+            temperature = fit_temperature(self.model, features, labels, candidates, metrics.bias)
+        return figures | {"threshold": threshold, "calibration_temperature": temperature}
+
+    def _best(self) -> Record:
+        return self.history[-1] if self.follows else max(self.history, key=_merit)
+
+    def _is_done(self) -> bool:
+        epochs, patience = len(self.history), self.config.patience
+        minutes = sum(row["seconds"] for row in self.history) / 60
+        return (
+            epochs >= self.config.epochs
+            or (epochs > 0 and patience is not None and epochs - self._best()["epoch"] >= patience)
+            or (self.config.max_minutes is not None and minutes >= self.config.max_minutes)
+        )
+
+    def _publish(self) -> None:
+        if self.history[-1] is self._best():
+            for name in "epoch", *_CALIBRATION:
+                setattr(self.checkpoint, name, self.history[-1][name])
+            self.checkpoint.save(self.folder.model)
+        self.folder.write_log(self.history)
+
+    def _report(self) -> None:
+        last = self.history[-1]
+        figures = "  ".join(f"{name} {last[name]:.2f}" for name in _FIGURES if last.get(name) is not None)
+        parts = [
+            f"epoch {last['epoch']}/{self.config.epochs}",
+            f"loss {last['loss']:.4f}",
+            figures and f"val {figures}",
+        ]
+        parts += [f"{last['seconds']:.1f} s", "(kept)" if figures and last is self._best() else ""]
+        logger.info("%s", "  ".join(filter(None, parts)))
