@@ -6,7 +6,7 @@ import lazy_loader
 
 from cocge_pyg._moved import AliasImporter
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that `cocge --help` need not wait for torch.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
