@@ -7,6 +7,8 @@ from typing import Any
 
 from cocge_pyg.errors import CocgeError
 
+_DESTINATIONS = {"images": "image_folder"}  # Several commands have a positional argument called images.
+
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a folder that training wrote")
@@ -14,6 +16,32 @@ def add_run(parser: ArgumentParser) -> None:
 
 def add_images(parser: ArgumentParser) -> None:
     parser.add_argument("images", metavar="IMAGES", type=Path, nargs="+", help="files, or folders to search")
+
+
+def add_label_reading(parser: ArgumentParser) -> None:
+    """The values are ``args.image_folder`` and ``args.skip_bad_rows``; both are ``None`` unless they are given."""
+    parser.add_argument(
+        "--images",
+        dest="image_folder",
+        metavar="FOLDER",
+        help="find the table's images in this folder, by name or stem",
+    )
+    parser.add_argument(
+        "--skip-bad-rows", action="store_true", default=None, help="leave out rows that cannot be used, and list them"
+    )
+
+
+def add_split_from(parser: ArgumentParser) -> None:
+    parser.add_argument("--split-from", metavar="RUN", help="keep the split of this earlier run")
+
+
+def add_unseen_share(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--unseen-share",
+        type=float,
+        metavar="P",
+        help="the share of images that you expect to show an unseen pair, between 0 and 1",
+    )
 
 
 def add_device(parser: ArgumentParser, default: str | None = "auto") -> None:
@@ -81,7 +109,9 @@ def given_settings(
 
     from_file = read_settings(args.config) if args.config else {}
     settings = {name: value for name, (value, _) in from_file.items()} | parse_assignments(args.set)
-    settings |= {name: value for name in flags if (value := getattr(args, name, None)) is not None}
+    settings |= {
+        name: value for name in flags if (value := getattr(args, _DESTINATIONS.get(name, name), None)) is not None
+    }
     for name, (value, line) in from_file.items():
         try:
             check(name, value, settings)

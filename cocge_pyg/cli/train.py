@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 _FLAGS = (
     "preset",
     "columns",
+    "images",
+    "skip_bad_rows",
+    "split_from",
+    "unseen_share",
     "refit",
     "model",
     "world",
@@ -30,6 +34,7 @@ _FLAGS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
+    flags.add_unseen_share(parser)
     add_run_arguments(parser)
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument(
@@ -51,6 +56,8 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         help="a CSV file, a folder of state_object or state/object folders, or a benchmark",
     )
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
+    flags.add_label_reading(parser)
+    flags.add_split_from(parser)
     parser.add_argument(
         "--preset", help="best (default for own labels), none, or the paper's: ut-zappos, mit-states, cgqa"
     )

@@ -43,7 +43,11 @@ class Config:
     hard_mask: bool = False
 
     columns: tuple[str, ...] = ()
+    images: str | None = None
+    skip_bad_rows: bool = False
     split_seed: Count | None = None
+    split_from: str | None = None
+    unseen_share: Annotated[float, Range(0, 1, strict=True)] | None = None
     refit: bool = False
 
     related_states: tuple[tuple[str, ...], ...] = ()
@@ -56,6 +60,7 @@ class Config:
     preprocessing: Literal["backbone", "paper", "whole"] = "backbone"
     image_size: PositiveInt | None = None
     pooled_layers: tuple[PositiveInt, ...] = ()
+    extraction: Literal["exact", "int8"] = "exact"
     features: str | None = None
     finetune: bool = False
     min_crop_area: Annotated[float, Range(0, 1, strict=True)] = 0.08
