@@ -10,15 +10,20 @@ _NEGATIVE_NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Text that would start a formula gets a leading apostrophe, which spreadsheets read as "this is text"."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in rows)
-    return text.getvalue()
+    return "".join(map(_line, rows))
 
 
 def records_csv(records: Sequence[Mapping[str, object]]) -> str:
     """A header and a row for each. A column that a record lacks stays empty."""
     columns = list(dict.fromkeys(name for record in records for name in record))
     return csv_text([columns, *(map(record.get, columns) for record in records)])
+
+
+def _line(row: Iterable[object]) -> str:
+    text = io.StringIO()
+    # The writer quotes only the characters of its own line end, and a bare carriage return would start a row.
+    csv.writer(text, lineterminator="\r\n").writerow(map(_as_text, row))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _as_text(cell: object) -> object:
