@@ -34,6 +34,8 @@ from .report import write_report as write_report
 from .runs.checkpoint import Checkpoint as Checkpoint
 from .runs.inspection import Inspection as Inspection
 from .runs.inspection import inspect_data as inspect_data
+from .training.callbacks import EpochReport as EpochReport
+from .training.callbacks import TensorBoardCallback as TensorBoardCallback
 from .training.from_tensors import fit as fit
 from .training.run import TrainingResult as TrainingResult
 from .training.run import train as train

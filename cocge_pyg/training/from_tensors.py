@@ -16,6 +16,7 @@ from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.words.lookup import Vectors, codes
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.predictor import Predictor
+from cocge_pyg.training.callbacks import EpochCallback
 from cocge_pyg.training.run import train
 
 
@@ -26,6 +27,7 @@ def fit(
     vectors: Vectors | None = None,
     splits: Sequence[str] | None = None,
     groups: Sequence[object] | None = None,
+    callbacks: Sequence[EpochCallback] = (),
     **settings: Any,
 ) -> Predictor:
     """Train on ``features [N, F]`` and their pairs of names, and return the predictor. No file is left behind.
@@ -36,6 +38,7 @@ def fit(
         vectors: One for each name. Without them or the setting ``words``, names get codes that only tell them apart.
         splits: ``train``, ``val`` or ``test`` for each row, in place of the automatic split.
         groups: Rows of one group stay in one split.
+        callbacks: Functions that are called with an :class:`EpochReport` after each epoch.
         settings: Any of :class:`Config`'s, or the model's.
     """
     features, named = torch.as_tensor(features).detach().float().cpu(), checked_pairs(pairs)
@@ -56,7 +59,7 @@ def fit(
     if vectors is None and not config.words:
         vectors = codes(sorted({name for pair in dataset.train.pairs for name in pair}))
     with tempfile.TemporaryDirectory() as folder:
-        train(replace(dataset, vectors=vectors, **parts), folder, config)
+        train(replace(dataset, vectors=vectors, **parts), folder, config, callbacks=callbacks)
         return Predictor.load(folder, device=config.device)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.runs.inputs import open_dataset, split_inputs
 from cocge_pyg.runs.preparation import untrained_checkpoint
+from cocge_pyg.training.callbacks import EpochCallback, EpochReport
 from cocge_pyg.training.optimisation import Trainer
 
 logger = logging.getLogger(__name__)
@@ -54,6 +56,7 @@ def train(
     resume: bool = False,
     overwrite: bool = False,
     progress: bool = False,
+    callbacks: Sequence[EpochCallback] = (),
 ) -> TrainingResult:
     """Train on ``data`` into the folder ``out``, and keep the epoch with the best validation AUC.
 
@@ -62,6 +65,7 @@ def train(
         config: By default the resumed run's; or else the preset ``best``, or for a benchmark ``Config()``.
         resume: Go on from the last whole epoch, or start if there is none.
         overwrite: Replace the run in ``out``, once the new one is ready to start.
+        callbacks: Functions that are called with an :class:`EpochReport` after each epoch.
     """
     folder = RunFolder(out)
     if config is None:
@@ -81,7 +85,7 @@ def train(
             folder.check_start(resume=resume, overwrite=overwrite)
             if not folder.has_progress:
                 folder.describe(config, dataset)
-        result = _Run(dataset, folder, config, team, resume=resume, progress=progress).finish()
+        result = _Run(dataset, folder, config, team, resume=resume, progress=progress).finish(callbacks)
         if result.best["auc"] == 0:
             logger.warning("The validation AUC is 0: the model has not learnt to recognise unseen pairs.")
         if config.refit:
@@ -90,7 +94,8 @@ def train(
             if team.leads:
                 folder.refit.path.mkdir(exist_ok=True)
             again = config.updated(epochs=result.best["epoch"], patience=None, max_minutes=None, refit=False)
-            _Run(everything, folder.refit, again, team, resume=True, progress=progress, follows=result.best).finish()
+            refit = _Run(everything, folder.refit, again, team, resume=True, progress=progress, follows=result.best)
+            refit.finish(callbacks)
         return result
 
 
@@ -157,7 +162,7 @@ class _Run:
         elif team.leads:
             folder.clear()
 
-    def finish(self) -> TrainingResult:
+    def finish(self, callbacks: Sequence[EpochCallback]) -> TrainingResult:
         if self.team.leads:
             self.folder.describe(self.config, self.dataset)
             if not self._is_done():
@@ -170,6 +175,8 @@ class _Run:
                 write_atomically(self.folder.state, content)
                 self._publish()
                 self._report()
+                for callback in callbacks:
+                    callback(self._epoch_report())
         if self.team.leads:
             context = {} if self.follows else {"split": "val", "world": self.config.world}
             kept = {name: value for name, value in self._best().items() if name != "seconds"}
@@ -251,6 +258,18 @@ class _Run:
                 setattr(self.checkpoint, name, self.history[-1][name])
             self.checkpoint.save(self.folder.model)
         self.folder.write_log(self.history)
+
+    def _epoch_report(self) -> EpochReport:
+        last = self.history[-1]
+        return EpochReport(
+            epoch=last["epoch"],
+            figures=dict(last),
+            model=self.model.eval(),
+            folder=self.folder.path,
+            is_best=last is self._best(),
+            is_last=self._is_done(),
+            is_refit=self.follows is not None,
+        )
 
     def _report(self) -> None:
         last = self.history[-1]
