@@ -1,10 +1,14 @@
 """Atomic, versioned files: safetensors for tensors, with JSON for everything else."""
 
+import errno
 import hashlib
 import json
 import os
+import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +18,39 @@ import torch
 from torch import Tensor
 
 from cocge_pyg import __version__
+from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.errors import CocgeError, reason
 
 Record = dict[str, Any]
 
+_LIBRARIES = {"numpy", "pandas", "pydantic", "timm", "torch", "torch_geometric", "torchvision", "transformers", "yaml"}
+
+
+class FileInUseError(CocgeError):
+    """Another program holds the file open, which on Windows keeps it from being replaced."""
+
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace ``path`` whole or not at all, whatever happens to the process or the disk."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial, written = path.with_name(f".{path.name}.partial"), False
     try:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        written = True
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise CocgeError(
-            f"{path}: cannot write ({error.strerror}). Free some space or choose another folder."
-        ) from error
+        with suppress(OSError):
+            partial.unlink()
+        problem = f"{path}: cannot write ({error.strerror or reason(error)})."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise CocgeError(f"{problem} Free some space or choose another folder.") from error
+        if path.is_dir():
+            raise CocgeError(f"{problem} It is a folder, so give a file's name.") from error
+        if written and isinstance(error, PermissionError):
+            raise FileInUseError(f"{problem} Close the program that has it open, such as Excel.") from error
+        raise CocgeError(f"{problem} Choose a folder that exists and that you may write to.") from error
 
 
 def _header(kind: str, version: int) -> Record:
@@ -41,13 +59,24 @@ def _header(kind: str, version: int) -> Record:
 
 @contextmanager
 def restoring(path: Path) -> Iterator[None]:
-    """Name the file in any error that comes of using its content."""
+    """Name the file in any error that comes of using its content. An error in a user's own class passes as it is."""
     try:
         yield
     except CocgeError as error:
         raise CocgeError(f"{path}: {error}") from error
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if _comes_from_users_code(error):
+            error.add_note(f"This happened in code outside cocge_pyg, while {path} was being loaded.")
+            raise
         raise CocgeError(f"{path}: its parts do not fit together ({reason(error)}). Restore it from a copy.") from error
+
+
+def _comes_from_users_code(error: BaseException) -> bool:
+    """Whether this package had called something that is neither its own nor a library that it builds on."""
+    known = {"cocge_pyg", *_LIBRARIES, *sys.stdlib_module_names}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]  # The first is that of restoring.
+    packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+    return any(caller == "cocge_pyg" and called not in known for caller, called in pairwise(packages))
 
 
 def pack(tensors: Mapping[str, Tensor], record: Record, *, kind: str, version: int) -> bytes:
@@ -64,14 +93,18 @@ def unpack(content: bytes, *, source: Path, kind: str, version: int) -> tuple[di
     try:
         tensors = safetensors.torch.load(content)
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        record = json.loads(header["__metadata__"]["cocge"])
+        record = json.loads(header.get("__metadata__", {}).get("cocge", "null"))
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise CocgeError(f"{source}: damaged, or no {kind} file ({reason(error)}). Restore it from a copy.") from error
+        damaged = f"{source}: damaged, or no {kind} file ({reason(error)}). Restore it from a copy."
+        raise CocgeError(wrong_kind(source, f"a {kind} file", content) or damaged) from error
+    if record is None:
+        raise CocgeError(f"{source} holds another program's tensors, and is no {kind} file. Check the path.")
     check_format(record, source=source, kind=kind, version=version)
     return tensors, record
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with ``prefix``, under the rest of their names."""
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
@@ -82,6 +115,7 @@ def optimizer_tensors(optimizer: torch.optim.Optimizer, names: Sequence[str]) ->
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tensor], names: Sequence[str]) -> None:
+    """The inverse of :func:`optimizer_tensors`."""
     moments: dict[int, dict[str, Tensor]] = {}
     for key, value in section(tensors, "optimizer.").items():
         name, _, part = key.rpartition(".")
@@ -90,22 +124,26 @@ def load_optimizer(optimizer: torch.optim.Optimizer, tensors: Mapping[str, Tenso
 
 
 def write_json(path: Path, record: Record, *, kind: str, version: int) -> None:
+    """Write ``record`` atomically, under a header that names its format ``kind`` and that format's ``version``."""
     text = json.dumps(_header(kind, version) | record, indent=2, ensure_ascii=False, allow_nan=False)
     write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def read_json(path: Path, *, kind: str, version: int) -> Record:
+    """The inverse of :func:`write_json`. ``version`` is the newest that the caller can read."""
     try:
         record: Record = json.loads(path.read_bytes())
     except FileNotFoundError as error:
         raise CocgeError(f"{path} is missing. Check the path, or restore it from a copy.") from error
     except (ValueError, RecursionError) as error:
-        raise CocgeError(f"{path}: damaged ({reason(error)}). Restore it from a copy.") from error
+        damaged = f"{path}: damaged ({reason(error)}). Restore it from a copy."
+        raise CocgeError(wrong_kind(path, f"a {kind} file") or damaged) from error
     check_format(record, source=path, kind=kind, version=version)
     return record
 
 
 def check_format(record: object, *, source: Path, kind: str, version: int) -> None:
+    """Refuse a record from the file ``source`` that is of another ``kind``, or newer than ``version``."""
     if isinstance(record, dict) and (other := str(record.get("format"))) != kind and other.startswith("cocge "):
         raise CocgeError(f"{source} is a {other:.40} file, not a {kind} file. Check the command and the path.")
     if not isinstance(record, dict) or record.get("format") != kind or not isinstance(record.get("version"), int):
