@@ -20,6 +20,7 @@ dependencies:
   - numpy
   - pandas
   - pillow
+  - tifffile
   - psutil
   - pyyaml
   - filelock

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -50,7 +50,7 @@ class Backbone(nn.Module):
         """Changes with the weights, the architecture or the preprocessing; not with the name."""
         # transformers spells its arguments out differently from release to release; "source" stands for them.
         lasting = self.architecture | ({"arguments": None} if "source" in self.architecture else {})
-        return fingerprint(self.weights(), [lasting, asdict(self.preprocessing)])
+        return fingerprint(self.weights(), [lasting, self.preprocessing.to_record()])
 
     def weights(self, prefix: str = "") -> dict[str, Tensor]:
         """Under names that other releases of the network's library can read."""
@@ -64,7 +64,7 @@ class Backbone(nn.Module):
         return {name: by_place.get(value.data_ptr(), name) for name, value in self.state_dict().items()}
 
     def describe(self) -> Record:
-        return {"name": self.name, "architecture": self.architecture, "preprocessing": asdict(self.preprocessing)}
+        return {"name": self.name, "architecture": self.architecture, "preprocessing": self.preprocessing.to_record()}
 
     @classmethod
     def restore(cls, description: Record, weights: Mapping[str, Tensor]) -> "Backbone":
@@ -102,7 +102,7 @@ def load_backbone(
         torch.default_generator.manual_seed(0)
         network, architecture, own = _pretrained(name, pooled_layers)
     paper = Preprocessing(mean=own.mean, std=own.std)
-    named = {"backbone": own, "paper": paper, "whole": replace(own, resize=own.crop, whole=True)}
+    named = {"backbone": own, "paper": paper, "whole": replace(own, resize=own.crop, whole=True, crop_mode="center")}
     chosen = named[preprocessing] if isinstance(preprocessing, str) else preprocessing
     if image_size is not None:
         chosen = replace(chosen, resize=round(chosen.resize * image_size / chosen.crop), crop=image_size)

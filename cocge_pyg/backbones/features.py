@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from cocge_pyg._utils.storage import pack, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
-from cocge_pyg.data.images import check_images, image_problems, pixel_batches
+from cocge_pyg.data.images import ImageSource, check_images, image_problems, pixel_batches
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
@@ -34,17 +34,18 @@ def cache_root() -> Path:
 @torch.no_grad()
 def extract_features(
     backbone: Backbone,
-    paths: Sequence[Path],
+    paths: Sequence[ImageSource],
     *,
     on_batch: Callable[[int], object] | None = None,
-    errors: dict[Path, str] | None = None,
+    errors: dict[int, str] | None = None,
+    start: int = 0,
 ) -> Tensor:
     """Features ``[N, width]`` of the images' centre views, on the CPU, without the cache."""
     backbone.eval()
     device = next(backbone.parameters()).device
     batches = [[(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE)]
     features = torch.empty(len(paths), backbone.width)
-    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors)):
+    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors, start=start)):
         parts = batch.to(device).split(_CPU_BATCH_SIZE if device.type == "cpu" else BATCH_SIZE)
         features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = torch.cat([backbone(part) for part in parts])
         if on_batch:
@@ -52,11 +53,22 @@ def extract_features(
     return features
 
 
-def readable_features(backbone: Backbone, paths: Sequence[Path]) -> tuple[Tensor, dict[Path, str]]:
-    """The features of the images that can be read, and what is wrong with the others."""
-    errors: dict[Path, str] = {}
-    features = extract_features(backbone, paths, errors=errors)
-    return features[[path not in errors for path in paths]], errors
+def features_and_errors(
+    backbone: Backbone, images: Sequence[ImageSource], *, start: int = 0
+) -> tuple[Tensor, dict[int, str]]:
+    """The features of the images that can be read, and what is wrong with each of the others, by its position.
+
+    Positions count from ``start``, in the keys and in the messages about images that have no path.
+    """
+    errors: dict[int, str] = {}
+    features = extract_features(backbone, images, errors=errors, start=start)
+    return features[[position not in errors for position in range(start, start + len(images))]], errors
+
+
+def readable_features(backbone: Backbone, paths: Sequence[ImageSource]) -> tuple[Tensor, dict[Path | int, str]]:
+    """As :func:`features_and_errors`, but the error of an image that is given as a ``Path`` is under that path."""
+    features, errors = features_and_errors(backbone, paths)
+    return features, {path if isinstance(path := paths[at], Path) else at: error for at, error in errors.items()}
 
 
 class FeatureCache:

@@ -1,62 +1,136 @@
 """Decode photos as a viewer shows them, and turn them into batches."""
 
 import base64
+import hashlib
 import io
-import math
 import os
-import random
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
+from cocge_pyg._utils.file_kinds import wrong_kind
+from cocge_pyg.data.appearance import as_shown, is_ordinary
+from cocge_pyg.data.decoding import from_array, open_encoded
+from cocge_pyg.data.views import Preprocessing as Preprocessing
 from cocge_pyg.errors import CocgeError, listing, reason
+
+ImageSource: TypeAlias = str | Path | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray | Tensor
 
 MAX_PIXELS = 80_000_000
 _BATCHES_AHEAD = 2
-# Pillow cannot read HEIC, but such a photo should be reported and not overlooked.
 _SUFFIXES = (".jpg", ".png", ".webp", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
+# A caller may give one open file, or one Pillow image that has not been read yet, several times.
+_CALLERS_OBJECTS = threading.Lock()
 
 
-def load_image(path: Path) -> Image.Image:
-    """An upright 8-bit RGB image. Transparency is laid on white; an animation gives its first frame."""
+def load_image(source: ImageSource, name: str | None = None) -> Image.Image:
+    """An upright 8-bit sRGB image. Transparency is laid on white; an animation gives its first frame.
+
+    Args:
+        source: A path, a file's bytes, a file opened in binary mode, a Pillow image, or an array or tensor of pixels.
+        name: What errors call the image. By default it is the path.
+    """
+    source = Path(source) if isinstance(source, str | os.PathLike) else source
+    name = name or (str(source) if isinstance(source, Path) else "The input")
+    try:
+        if hasattr(source, "read"):
+            source = _content(source)
+        return _decoded(source)
+    except CocgeError as error:
+        raise CocgeError(f"{name}: {error}") from error
+    except Image.DecompressionBombError as error:
+        raise CocgeError(f"{name}: the image has more than {MAX_PIXELS:,} pixels. Scale it down.") from error
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise _unreadable(name, error) from error
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:  # Decoders raise many unrelated types.
+        content = None if isinstance(source, Path) else source if isinstance(source, bytes) else b""
+        other = wrong_kind(name, "an image", content, accept=["a photo"])
+        cause = "unknown format" if isinstance(error, UnidentifiedImageError) else reason(error)
+        raise CocgeError(other or f"{name}: the image is corrupt ({cause}). Replace it, or leave it out.") from error
+
+
+def _content(file: Any) -> bytes:
+    """All of an open file, which is left where it stood."""
+    if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
+        raise CocgeError("the file is closed, or open as text. Open it with the mode 'rb'.")
+    with _CALLERS_OBJECTS:
+        if not (hasattr(file, "seekable") and file.seekable()):
+            return bytes(file.read())
+        place = file.tell()
+        file.seek(0)
+        content = file.read()
+        file.seek(place)
+        return bytes(content)
+
+
+def _decoded(source: object) -> Image.Image:
+    if isinstance(source, Path | bytes | bytearray | memoryview):
+        with (
+            source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+            open_encoded(file, MAX_PIXELS) as image,
+        ):
+            return as_shown(_loaded(image))
+    if isinstance(source, np.ndarray | Tensor):
+        return as_shown(_loaded(from_array(source)))
+    if isinstance(source, Image.Image):
+        with _CALLERS_OBJECTS:
+            return as_shown(_loaded(source))
+    raise CocgeError(
+        f"a value of type {type(source).__name__} is no image. "
+        "Give a path, bytes, an open file, a PIL image, an array or a tensor."
+    )
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if not image.width * image.height:
+        raise CocgeError("the image has no pixels. Leave it out.")
+    image.load()
+    return image
+
+
+def _unreadable(name: object, error: OSError) -> CocgeError:
+    if isinstance(error, FileNotFoundError):
+        return CocgeError(f"{name}: the image is missing. Restore it, or leave it out.")
+    return CocgeError(f"{name}: cannot read the image ({error.strerror}). Check the path and its permissions.")
+
+
+def content_digest(content: bytes) -> str:
+    """What identifies an image file, whatever its name and place."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def is_ordinary_file(path: Path) -> bool:
+    """Whether the file's header shows an image that :func:`cocge_pyg.data.appearance.is_ordinary` accepts."""
     try:
         with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return _to_rgb(ImageOps.exif_transpose(image))
-    except FileNotFoundError as error:
-        raise CocgeError(f"{path}: the image is missing. Restore it, or leave it out.") from error
-    except Image.DecompressionBombError as error:
-        raise CocgeError(f"{path}: the image has more than {MAX_PIXELS:,} pixels. Scale it down.") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = "unknown format" if isinstance(error, UnidentifiedImageError) else reason(error)
-        raise CocgeError(f"{path}: the image is corrupt ({cause}). Replace it, or leave it out.") from error
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit values instead of scaling them.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+            return is_ordinary(image)
+    except Exception:  # Decoding it will say what is wrong.
+        return False
 
 
 def thumbnail(path: Path, side: int = 160) -> str:
-    """For a page that holds its own pictures."""
+    """A data URL of the image with at most ``side`` pixels a side, for a page that holds its own pictures."""
     image = load_image(path)
     image.thumbnail((side, side))
     return data_url(image, "jpeg")
 
 
 def data_url(image: Image.Image, form: str) -> str:
+    """The image as a URL that holds it, in the file format ``form``."""
     content = io.BytesIO()
     image.save(content, form)
     return f"data:image/{form};base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -99,100 +173,91 @@ def find_images(folder: Path) -> Iterator[Path]:
 
 def expand_images(images: str | Path | Iterable[str | Path]) -> Iterator[Path]:
     """Files as they are, and the photos in folders. It is an error if that gives nothing."""
-    given = [images] if isinstance(images, str | Path) else images
-    paths = chain.from_iterable(find_images(path) if path.is_dir() else [path] for path in map(Path, given))
-    first = next(paths, None)
-    if first is None:
-        where = images if isinstance(images, str | Path) else listing(images) or "the list"
-        raise CocgeError(
-            f"There are no images in {where}. Give files, or a folder with {', '.join(_SUFFIXES[:3])} files."
-        )
-    return chain([first], paths)
+    return map(Path, each_image(images))  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    """How a backbone sees an image: the short side goes to ``resize``, then a centre square of ``crop``.
+def each_image(images: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
+    """As :func:`expand_images`, for images in memory too. Paths come out as ``Path``, and a 4-D array is a batch."""
 
-    With ``whole``, the image is stretched to that square instead.
-    """
+    def expanded(item: Any) -> Iterable[ImageSource]:
+        if isinstance(item, str | os.PathLike):
+            return find_images(Path(item)) if Path(item).is_dir() else [Path(item)]
+        return list(item) if isinstance(item, np.ndarray | Tensor) and item.ndim == 4 else [item]
 
-    resize: int = 256
-    crop: int = 224
-    interpolation: str = "bilinear"
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    whole: bool = False
+    single = str | bytes | bytearray | memoryview | Tensor
+    is_pixels = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
+    alone = is_pixels or isinstance(images, single) or hasattr(images, "read") or not isinstance(images, Iterable)
+    given: Any = [images] if alone else images
+    found = chain.from_iterable(map(expanded, given if isinstance(given, Sequence) else map(_snapshot, given)))
+    for first in found:
+        return chain([first], found)
+    where = listing(item for item in given if isinstance(item, str | os.PathLike)) or "the list"
+    raise CocgeError(f"There are no images in {where}. Give files, or a folder with {', '.join(_SUFFIXES[:3])} files.")
 
-    def centre_view(self, image: Image.Image) -> Image.Image:
-        if self.whole:
-            return self._resized(image, (0, 0, *image.size))
-        short = min(image.size)
-        width, height = (self.resize * side // short for side in image.size)
-        left, top = round((width - self.crop) / 2), round((height - self.crop) / 2)
-        # Resizing only the kept box bounds the memory that a very long, thin image takes.
-        x, y = image.width / width, image.height / height
-        box = (left * x, top * y, min((left + self.crop) * x, image.width), min((top + self.crop) * y, image.height))
-        return self._resized(image, box)
 
-    def random_view(self, image: Image.Image, seed: int, min_area: float) -> Image.Image:
-        """A random resized crop and flip. torchvision's draws from the global generator, which threads would share."""
-        rng = random.Random(seed)
-        width, height = image.size
-        w, h = min(width, height * 4 / 3), min(height, width * 4 / 3)
-        left, top = (width - w) / 2, (height - h) / 2
-        for _ in range(10):
-            area = width * height * rng.uniform(min_area, 1)
-            aspect = (4 / 3) ** rng.uniform(-1, 1)
-            if area * aspect <= width**2 and area / aspect <= height**2:
-                w, h = math.sqrt(area * aspect), math.sqrt(area / aspect)
-                left, top = rng.uniform(0, width - w), rng.uniform(0, height - h)
-                break
-        view = self._resized(image, (left, top, min(left + w, width), min(top + h, height)))
-        return ImageOps.mirror(view) if rng.random() < 0.5 else view
-
-    def normalize(self, pixels: Tensor) -> Tensor:
-        """uint8 ``[B, crop, crop, 3]`` -> float ``[B, 3, crop, crop]``, channels last in memory."""
-        scaled = pixels.float()
-        for channel, (mean, std) in enumerate(zip(self.mean, self.std, strict=True)):
-            scaled[..., channel].sub_(255 * mean).div_(255 * std)
-        return scaled.permute(0, 3, 1, 2)
-
-    def _resized(self, image: Image.Image, box: tuple[float, float, float, float]) -> Image.Image:
-        return image.resize((self.crop, self.crop), Image.Resampling[self.interpolation.upper()], box)
+def _snapshot(item: Any) -> Any:
+    """An iterator may close its file, or put the next frame into the same object, before the image is decoded."""
+    if isinstance(item, np.ndarray | Tensor | bytearray):
+        return item.clone() if isinstance(item, Tensor) else item.copy()
+    with suppress(CocgeError):  # Decoding it will say what is wrong.
+        if isinstance(item, Image.Image):
+            return load_image(item)
+        if hasattr(item, "read"):
+            return _content(item)
+    return item
 
 
 def pixel_batches(
-    batches: Iterable[Sequence[tuple[Path, int | None]]],
+    batches: Iterable[Sequence[tuple[ImageSource, int | None]]],
     preprocessing: Preprocessing,
     *,
     min_area: float = 0.08,
-    errors: dict[Path, str] | None = None,
+    errors: dict[int, str] | None = None,
+    digests: dict[int, str] | None = None,
+    start: int = 0,
 ) -> Iterator[Tensor]:
-    """Decode batches of ``(path, seed)`` ahead of their use, as uint8 ``[B, crop, crop, 3]``.
+    """Decode batches ahead of their use, as uint8 ``[B, crop, crop, 3]``. Pillow releases the GIL, so threads do it.
 
-    A seed asks for a random view, ``None`` for the centre. Pillow releases the GIL, so threads do the work.
-    If ``errors`` is given, an unreadable image is entered there and comes out black.
+    Args:
+        batches: Pairs of an image and a seed. A seed asks for a random view, and ``None`` for the centre view.
+        preprocessing: The size of the views, and how they are cut.
+        min_area: The least share of an image that a random view shows.
+        errors: If it is given, an unreadable image comes out black, and its message is entered under its position.
+        digests: If it is given, the digest of the very bytes that were decoded is entered under each path's position.
+        start: The position of the first image. Positions run on through all batches.
     """
 
-    def decode(path: Path, seed: int | None) -> np.ndarray:
+    def load(source: ImageSource, position: int) -> Image.Image:
+        if not isinstance(source, str | os.PathLike):
+            return load_image(source, f"images[{position}]")
+        if digests is None:
+            return load_image(source)
         try:
-            image = load_image(path)
+            content = Path(source).read_bytes()
+        except OSError as error:
+            raise _unreadable(source, error) from error
+        digests[position] = content_digest(content)
+        return load_image(content, str(source))
+
+    def decode(source: ImageSource, seed: int | None, position: int) -> np.ndarray:
+        try:
+            image = load(source, position)
         except CocgeError as error:
             if errors is None:
                 raise
-            errors[path], image = str(error), Image.new("RGB", (1, 1))
+            errors[position], image = str(error), Image.new("RGB", (1, 1))
         view = preprocessing.centre_view(image) if seed is None else preprocessing.random_view(image, seed, min_area)
         return np.asarray(view)
 
     pending: deque[list[Future[np.ndarray]]] = deque()
+    positions = count(start)
 
     def oldest() -> Tensor:
         return torch.from_numpy(np.stack([job.result() for job in pending.popleft()]))
 
     with ThreadPoolExecutor(_threads()) as pool:
         for batch in batches:
-            pending.append([pool.submit(decode, path, seed) for path, seed in batch])
+            pending.append([pool.submit(decode, source, seed, next(positions)) for source, seed in batch])
             if len(pending) > _BATCHES_AHEAD:
                 yield oldest()
         while pending:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.backbones import Backbone
-from cocge_pyg.backbones.features import FeatureCache, readable_features
+from cocge_pyg.backbones.features import FeatureCache, features_and_errors
 from cocge_pyg.core.rho import hard_mask
 from cocge_pyg.core.space import Pair
 from cocge_pyg.core.topk import RunningTopK
-from cocge_pyg.data.images import expand_images
+from cocge_pyg.data.images import ImageSource, each_image, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError, unknown
@@ -94,16 +94,18 @@ class Predictor:
 
     def predict(
         self,
-        images: Images,
+        images: ImageSource | Iterable[ImageSource],
         *,
         topk: int = 1,
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
     ) -> list[Prediction]:
-        """Label image files, and the images in folders.
+        """Label images. An image that is not given as a path has ``None`` as its prediction's ``image``.
 
         Args:
+            images: One or a list of: a path to a file or a folder, a file's bytes, a binary file object, a PIL image,
+                or an RGB array or tensor (uint8, or floats from 0 to 1; channels first or last; 4-D for a batch).
             state, object: A label that is known; probabilities are then conditional on it.
             unsure_below: A prediction whose best probability is lower is marked ``unsure``.
         """
@@ -111,7 +113,7 @@ class Predictor:
 
     def stream(
         self,
-        images: Images,
+        images: ImageSource | Iterable[ImageSource],
         *,
         topk: int = 1,
         state: str | None = None,
@@ -119,16 +121,18 @@ class Predictor:
         unsure_below: float = 0,
     ) -> Iterator[Prediction]:
         """As :meth:`predict`, one at a time, in memory that does not grow."""
-        backbone, paths, ids = self._backbone(), expand_images(images), self._competitors(state, object)
+        backbone, sources, ids = self._backbone(), each_image(images), self._competitors(state, object)
         _check_request(topk, unsure_below)
 
         def predictions() -> Iterator[Prediction]:
-            while batch := list(islice(paths, _IMAGES_AT_ONCE)):
-                features, errors = readable_features(backbone, batch)
+            start = 0
+            while batch := list(islice(sources, _IMAGES_AT_ONCE)):
+                features, errors = features_and_errors(backbone, batch, start=start)
                 ranked = self._rank(features, ids, topk)
-                for path in batch:
-                    choices = () if path in errors else next(ranked)
-                    yield Prediction(choices, _is_unsure(choices, unsure_below), path, errors.get(path))
+                for at, source in enumerate(batch, start):
+                    choices, path = () if at in errors else next(ranked), source if isinstance(source, Path) else None
+                    yield Prediction(choices, _is_unsure(choices, unsure_below), path, errors.get(at))
+                start += len(batch)
 
         return predictions()
 
