@@ -1,26 +1,26 @@
 """Gather what the page shows, and fill the template."""
 
 import random
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from cocge_pyg._utils.distributed import Team, choose_device
-from cocge_pyg._utils.storage import Record, write_atomically
+from cocge_pyg._utils.storage import Record
 from cocge_pyg.core.metrics import Metrics
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.deployed import deployed_accuracy
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.predictor import Choice, Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
+from cocge_pyg.report.mistakes import confusions, coverage_curve, coverage_table, tallies
+from cocge_pyg.report.templates import write_page
 from cocge_pyg.runs.folder import RunFolder
 
 _EXAMPLES = 8
+_CONFUSIONS = 12
 
 
 def write_report(
@@ -46,30 +46,43 @@ def write_report(
         raise CocgeError(f"{path} is not the name of a page. End it with .html.")
     job = RunOnData(run, data, Team(device=choose_device(device)), progress, features=features)
     split = split or ("test" if len(job.dataset.test) else "val")
-    evaluation, (inputs, _, candidates) = job.evaluate(split), job.task(split)
-    predictor, part = Predictor(job.checkpoint, device=device, candidates=candidates), job.dataset.split(split)
-    answers = [prediction.choices[0] for prediction in predictor.predict_features(inputs)]
-    space, rho = predictor.space, predictor.feasibility
+    evaluation, part = job.evaluate(split), job.dataset.split(split)
+    predictor = Predictor(job.checkpoint, device=device)
+    predictions = predictor.predict_features(job.task(split)[0])
+    answers, space = [prediction.choices[0] for prediction in predictions], predictor.space
     seen = set(space.decode(space.seen_ids))
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    page = templates.get_template("page.html").render(
+    write_page(
+        path,
+        "page.html",
         name=folder.path.resolve().name,
         evaluation=evaluation,
-        checkpoint=job.checkpoint,
+        deployed=deployed_accuracy(predictions, part.labels, space, predictor.factors),
+        unseen_share=None,
         refitted=folder.deployed() != folder.path,
         space=space,
+        seen=seen,
         factors=predictor.factors,
-        charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
-        heat=heat_map(rho, space.seen_mask.view(space.shape)),
-        ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
-        pairs=_by_pair(part.labels, answers, seen),
+        **_mistakes(part.labels, answers),
         examples=_examples(job.dataset, part, answers, seen),
+        charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
+        heat=heat_map(predictor.feasibility, space.seen_mask.view(space.shape)),
+        ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, page.encode(errors="replace"))
     return path
+
+
+def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice]) -> Record:
+    pairs, chances = [(answer.state, answer.object) for answer in answers], [answer.probability for answer in answers]
+    right = [pair == label for pair, label in zip(pairs, labels, strict=True)]
+    names = [tallies([label[side] for label in labels], [pair[side] for pair in pairs]) for side in (0, 1)]
+    curve = {"both names": coverage_curve(chances, right)}
+    return {
+        "names": names,
+        "confusions": [confusions(of_factor, _CONFUSIONS) for of_factor in names],
+        "coverage": coverage_table(chances, right),
+        "coverage_chart": line_chart("Right among the answered, %", "images answered, %", curve),
+        "pairs": tallies(labels, pairs),
+    }
 
 
 def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
@@ -86,23 +99,6 @@ def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
     mark = next((point for point in by_epoch("criterion") if point[0] == kept), None)
     charts.append(line_chart("Validation, %", "epoch", lines, mark))
     return [*charts, line_chart("Training loss", "epoch", {"mean": by_epoch("loss")})]
-
-
-def _by_pair(labels: Sequence[Pair], answers: Sequence[Choice], seen: set[Pair]) -> list[dict[str, Any]]:
-    given: dict[Pair, Counter[Pair]] = defaultdict(Counter)
-    for label, answer in zip(labels, answers, strict=True):
-        given[label][answer.state, answer.object] += 1
-    rows: list[dict[str, Any]] = [
-        {
-            "pair": pair,
-            "seen": pair in seen,
-            "images": counts.total(),
-            "accuracy": 100 * counts[pair] / counts.total(),
-            "mistake": next((wrong for wrong, _ in counts.most_common(2) if wrong != pair), ()),
-        }
-        for pair, counts in given.items()
-    ]
-    return sorted(rows, key=lambda row: (row["accuracy"], -row["images"], row["pair"]))
 
 
 def _examples(dataset: Dataset, split: Split, answers: Sequence[Choice], seen: set[Pair]) -> dict[str, list[Record]]:

@@ -1,0 +1,119 @@
+"""The accuracy of what ``predict`` really answers. Nothing is chosen on the labels that it is measured with."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from cocge_pyg.core.space import CompositionSpace, Pair
+from cocge_pyg.inference.predictor import Prediction
+
+_Z = NormalDist().inv_cdf(0.975)
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """The share of right answers, with Wilson's 95% interval, which takes the samples to be independent.
+
+    Attributes:
+        percent, low, high: The share and the ends of its interval, from 0 to 100.
+        samples: How many answers were judged.
+    """
+
+    percent: float
+    low: float
+    high: float
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeployedAccuracy:
+    """How often ``predict`` is right on a set of labelled images.
+
+    Attributes:
+        pair: Both names are right.
+        state, object: That name of the answered pair is right.
+        seen, unseen: As ``pair``, on the images whose pair training did and did not show; ``None`` without any.
+        calibration_error: The mean gap, in points, between the best answer's probability and its accuracy, over ten
+            equally full bins. Chance alone leaves a gap, of about 3 points with 1,000 images.
+        unknown_states, unknown_objects: The names that the run lacks, each with its number of images. They count as
+            wrong answers.
+        topk: An answer is right if any of this many best pairs is.
+        factors: The run's words for "state" and "object".
+    """
+
+    pair: Accuracy
+    state: Accuracy
+    object: Accuracy
+    seen: Accuracy | None
+    unseen: Accuracy | None
+    calibration_error: float
+    unknown_states: dict[str, int]
+    unknown_objects: dict[str, int]
+    topk: int
+    factors: tuple[str, str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As ``--json`` prints it under ``deployed``."""
+        return asdict(self)
+
+
+def accuracy(right: Sequence[bool]) -> Accuracy:
+    """Of at least one answer.
+
+    >>> found = accuracy([True] * 8 + [False] * 2)
+    >>> round(found.low, 1), found.percent, round(found.high, 1)
+    (49.0, 80.0, 94.3)
+    """
+    hits, total = sum(right), len(right)
+    centre = (hits + _Z**2 / 2) / (total + _Z**2)
+    reach = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
+    low, high = 0.0 if hits == 0 else centre - reach, 1.0 if hits == total else centre + reach
+    return Accuracy(100 * hits / total, 100 * low, 100 * high, total)
+
+
+def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> float:
+    """The expected calibration error in points, over equally full bins."""
+    gaps = (np.array(probabilities) - np.array(right))[np.argsort(probabilities, kind="stable")]
+    return 100 * sum(abs(float(part.sum())) for part in np.array_split(gaps, _BINS)) / len(gaps)
+
+
+def deployed_accuracy(
+    predictions: Sequence[Prediction],
+    labels: Sequence[Pair],
+    space: CompositionSpace,
+    factors: tuple[str, str],
+    topk: int = 1,
+) -> DeployedAccuracy:
+    """Judge ``predictions``, which were made with ``topk`` in ``space``, against a label for each."""
+    answers = [[(choice.state, choice.object) for choice in prediction.choices] for prediction in predictions]
+    rows = list(zip(labels, answers, strict=True))
+    seen_pairs = set(space.decode(space.seen_ids))
+    seen, unseen = (
+        [label in pairs for label, pairs in rows if (label in seen_pairs) == kind] for kind in (True, False)
+    )
+    state, object_ = ([any(pair[side] == label[side] for pair in pairs) for label, pairs in rows] for side in (0, 1))
+    lacking = [
+        dict(Counter(label[side] for label in labels if label[side] not in known).most_common())
+        for side, known in enumerate((set(space.states), set(space.objects)))
+    ]
+    return DeployedAccuracy(
+        pair=accuracy(seen + unseen),
+        state=accuracy(state),
+        object=accuracy(object_),
+        seen=accuracy(seen) if seen else None,
+        unseen=accuracy(unseen) if unseen else None,
+        calibration_error=calibration_error(
+            [prediction.choices[0].probability for prediction in predictions],
+            [pairs[0] == label for label, pairs in rows],
+        ),
+        unknown_states=lacking[0],
+        unknown_objects=lacking[1],
+        topk=topk,
+        factors=factors,
+    )

@@ -1,0 +1,17 @@
+"""Fill a page's template. Whatever a user wrote stays text."""
+
+from pathlib import Path
+
+import jinja2
+
+from cocge_pyg._utils.storage import write_atomically
+
+
+def write_page(path: Path, template: str, **content: object) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    templates.filters["grouped"] = "{:,}".format
+    page = templates.get_template(template).render(content)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, page.encode(errors="replace"))
