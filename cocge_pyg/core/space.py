@@ -1,5 +1,6 @@
 """The label space: which states and objects exist, and which of their pairs are seen."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -19,9 +20,17 @@ class CompositionSpace:
     A pair's **id** is ``state * O + object``, its cell in the S x O grid. Labels, candidates and predictions are
     ids, so they mean the same in the open and in the closed world.
 
+    Most programs build one with :meth:`from_pairs`.
+
+    Args:
+        states: The names of the states, each once.
+        objects: The names of the objects, each once. A name may be both a state and an object.
+        seen_ids: The ids of the pairs that training shows.
+        unseen_ids: The ids of the other pairs that may occur. Without them the world is open: every pair may.
+
     Attributes:
-        states, objects: Sorted names. One name may be in both.
-        seen_ids: ``[K]``, ascending.
+        states, objects: The names, in the order that ids and feature rows follow. :meth:`from_pairs` sorts them.
+        seen_ids: ``[K]``, the ids of the seen pairs in ascending order.
         is_open: Whether every pair of the grid may occur.
 
     >>> space = CompositionSpace.from_pairs([("ripe", "apple"), ("sliced", "pear")])
@@ -38,17 +47,24 @@ class CompositionSpace:
                 f"{len(states):,} states x {len(objects):,} objects is more than {MAX_PAIRS:,} pairs. "
                 "Merge rare labels."
             )
-        self.seen_ids = seen_ids.unique()
+        for kind, names in ("state", self.states), ("object", self.objects):
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise CocgeError(f"The {kind} {listing(map(repr, repeated))} is listed twice. Give each name once.")
+        self.seen_ids = self._checked_ids("seen_ids", seen_ids).unique()
         self.is_open = unseen_ids is None
-        self._listed = None if unseen_ids is None else torch.cat([seen_ids, unseen_ids]).unique()
+        self._listed = None
+        if unseen_ids is not None:
+            self._listed = torch.cat([self.seen_ids, self._checked_ids("unseen_ids", unseen_ids)]).unique()
         self._state_index = {name: index for index, name in enumerate(self.states)}
         self._object_index = {name: index for index, name in enumerate(self.objects)}
 
     @classmethod
     def from_pairs(cls, seen: Iterable[Pair], unseen: Iterable[Pair] | None = None) -> "CompositionSpace":
-        """Build a space from ``(state, object)`` names. Without ``unseen`` the world is open.
+        """Build a space from ``(state, object)`` names. Repeats are ignored, and a pair in both lists is seen.
 
-        Repeats are ignored, and a pair in both lists is seen.
+        Args:
+            seen: The pairs that training shows. Their names become the states and the objects.
+            unseen: The other pairs that may occur. Without them the world is open: every pair may.
         """
         seen_pairs = checked_pairs(seen)
         if not seen_pairs:
@@ -59,18 +75,22 @@ class CompositionSpace:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of states and of objects, ``(S, O)``."""
         return len(self.states), len(self.objects)
 
     @property
     def grid_size(self) -> int:
+        """``S * O``: the number of ids, whether or not the world allows their pairs."""
         return len(self.states) * len(self.objects)
 
     @property
     def num_primitives(self) -> int:
+        """``S + O``: states and objects together are called primitives."""
         return len(self.states) + len(self.objects)
 
     @property
     def num_pairs(self) -> int:
+        """P, the number of pairs that may occur: the whole grid, or the seen and the listed unseen ones."""
         return self.grid_size if self._listed is None else len(self._listed)
 
     @property
@@ -80,15 +100,15 @@ class CompositionSpace:
 
     @property
     def seen_mask(self) -> Tensor:
-        """``[S * O]`` bool, by id."""
+        """A ``[S * O]`` bool mask that is true at the ids of the seen pairs."""
         return self.mask(self.seen_ids)
 
     def mask(self, ids: Tensor) -> Tensor:
-        """``[S * O]`` bool, true at ``ids``."""
+        """A ``[S * O]`` bool mask that is true at the pair ids ``ids``, on their device."""
         return torch.zeros(self.grid_size, dtype=torch.bool, device=ids.device).index_fill_(0, ids, True)
 
     def encode(self, pairs: Iterable[Pair]) -> Tensor:
-        """Names -> ids ``[N]``."""
+        """The ids ``[N]`` of ``pairs``, which are ``(state, object)`` names."""
         named = checked_pairs(pairs)
         for kind, names, known in (
             ("state", {s for s, _ in named}, self._state_index),
@@ -103,24 +123,37 @@ class CompositionSpace:
         return torch.tensor(ids, dtype=torch.long)
 
     def decode(self, ids: Tensor | Iterable[int]) -> list[Pair]:
-        """Ids -> names."""
+        """The ``(state, object)`` names of the pair ids ``ids``."""
         numbers = ids.tolist() if isinstance(ids, Tensor) else list(ids)
         if strangers := [number for number in numbers if not 0 <= number < self.grid_size]:
             raise CocgeError(f"No pair has the id {listing(strangers)}. Ids run from 0 to {self.grid_size - 1}.")
         return [(self.states[n // len(self.objects)], self.objects[n % len(self.objects)]) for n in numbers]
 
     def factorize(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Ids -> (state indices, object indices), each of the same shape."""
+        """The indices into ``states`` and into ``objects`` of the pair ids ``ids``, each in the same shape."""
         return ids // len(self.objects), ids % len(self.objects)
 
     def to_dict(self) -> dict[str, Any]:
+        """The space as plain lists, ready for JSON."""
         listed = None if self._listed is None else self._listed.tolist()
         return {"states": [*self.states], "objects": [*self.objects], "seen": self.seen_ids.tolist(), "pairs": listed}
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "CompositionSpace":
+        """Rebuild a space from the ``record`` that :meth:`to_dict` gave."""
         listed = None if record["pairs"] is None else torch.tensor(record["pairs"], dtype=torch.long)
         return cls(record["states"], record["objects"], torch.tensor(record["seen"], dtype=torch.long), listed)
+
+    def _checked_ids(self, name: str, ids: Tensor) -> Tensor:
+        ids = torch.as_tensor(ids)
+        if ids.numel() and (ids.is_floating_point() or ids.dtype == torch.bool):
+            raise CocgeError(f"{name} is {ids.dtype}. Give integer ids, state * len(objects) + object.")
+        ids = ids.flatten().long()
+        if len(strangers := ids[(ids < 0) | (ids >= self.grid_size)]):
+            raise CocgeError(
+                f"{name} holds {listing(strangers.unique().tolist())}. Ids run from 0 to {self.grid_size - 1}."
+            )
+        return ids
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CompositionSpace) and self.to_dict() == other.to_dict()

@@ -47,3 +47,19 @@ def test_bad_pairs_are_named(seen, unseen, message):
 def test_a_negative_id_does_not_wrap_around():
     with pytest.raises(CocgeError, match="No pair has the id -1"):
         CompositionSpace.from_pairs(SEEN).decode([-1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("aba", "xy", [0]), "state 'a' is listed twice"),
+        (("ab", "xx", [0]), "object 'x' is listed twice"),
+        (("ab", "xy", [0, 4]), "seen_ids holds 4. Ids run from 0 to 3"),
+        (("ab", "xy", [0], [-1]), "unseen_ids holds -1"),
+        (("ab", "xy", [0.5]), "Give integer ids"),
+        (("ab", "xy", [True, False, False, True]), "Give integer ids"),
+    ],
+)
+def test_repeated_names_and_ids_outside_the_grid_are_refused(arguments, message):
+    with pytest.raises(CocgeError, match=message):
+        CompositionSpace(*arguments[:2], *map(torch.tensor, arguments[2:]))
