@@ -1,6 +1,7 @@
 """Work shared between the processes of ``torchrun``. With one process every call is the identity."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,9 +11,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from cocge_pyg._utils.devices import choose_device as choose_device
 from cocge_pyg.errors import CocgeError, reason
 
 T = TypeVar("T")
+
+# Gloo raises a plain RuntimeError for everything, and NCCL one class, so only the text tells a lost peer from a bug.
+_LOST_PEER = re.compile(
+    r"connection (closed|reset|refused)|broken pipe|socket (unexpectedly )?closed|timed out"
+    r"|remote process exit|ncclRemoteError",
+    re.IGNORECASE,
+)
 
 
 class PeerLostError(CocgeError):
@@ -24,6 +33,8 @@ def _collective() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
+        if not (isinstance(error, dist.DistNetworkError) or _LOST_PEER.search(str(error))):
+            raise
         raise PeerLostError(
             f"Lost another process of this job ({reason(error)}). Run the same command with --resume."
         ) from error
@@ -65,6 +76,14 @@ class Team:
             dist.all_gather(parts, mine)
         return torch.stack(parts).to(tensor.device)
 
+    def concatenate(self, rows: Tensor) -> Tensor:
+        """Every process's ``rows [N, ...]``, in the order of their ranks. N may differ between them."""
+        if self.size == 1:
+            return rows
+        counts = self.stack(torch.tensor(len(rows))).tolist()
+        padded = torch.cat([rows, rows.new_zeros(max(1, *counts) - len(rows), *rows.shape[1:])])
+        return torch.cat([part[:count] for part, count in zip(self.stack(padded), counts, strict=True)])
+
     def follow_leader_(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite tensors with the leader's."""
         if self.size > 1:
@@ -105,24 +124,13 @@ class _Sum(torch.autograd.Function):
         return ctx.team.differentiable_sum(gradient), None
 
 
-def choose_device(name: str) -> torch.device:
-    """``auto`` is CUDA where there is one. Under ``torchrun`` each process takes its own GPU."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise CocgeError(f"Unknown device {name!r}. Give auto, cpu, cuda or cuda:N.") from error
-    if device.type == "cpu":
-        return torch.device("cpu")
-    if device.type != "cuda":
-        raise CocgeError(f"The device {name!r} is not supported. Give auto, cpu, cuda or cuda:N.")
-    index = int(os.environ.get("LOCAL_RANK", "0")) if device.index is None else device.index
-    if index >= torch.cuda.device_count():
-        raise CocgeError(
-            f"There is no device cuda:{index}: PyTorch finds {torch.cuda.device_count()} GPUs. Use --device cpu."
-        )
-    return torch.device("cuda", index)
+def current_team() -> Team:
+    """The default process group that the caller has set up, or this process alone."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return ALONE
+    on_gpu = "nccl" in dist.get_backend() and "gloo" not in dist.get_backend()
+    device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+    return Team(dist.get_rank(), dist.get_world_size(), device)
 
 
 @contextmanager
