@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import show_figures
+from cocge_pyg.cli.figures import add_whole_curve, show_figures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="arrays scores [N, C], target [N], and the boolean masks seen [C] and, optionally, candidates [C]",
     )
     flags.add_figures(parser)
+    add_whole_curve(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.evaluation.score_file import score_file
 
-    show_figures(str(args.file), score_file(args.file, topk=args.topk).to_dict(), as_json=args.json)
+    figures = score_file(args.file, topk=args.topk).to_dict(whole_curve=args.whole_curve)
+    show_figures(str(args.file), figures, as_json=args.json)

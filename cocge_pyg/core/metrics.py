@@ -1,79 +1,53 @@
-"""The generalised zero-shot protocol: seen against unseen accuracy as a bias sweeps, in one streaming pass."""
+"""Collect what the protocol needs of each sample, in one streaming pass and from any number of processes."""
 
-import math
+import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import ALONE, Team
+from cocge_pyg._utils.distributed import ALONE, Team, current_team
+from cocge_pyg.core.protocol import GRID_OFFSET, Curve, Metrics, best_at, percent, sweep
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.core.topk import RunningTopK
 from cocge_pyg.errors import CocgeError
 
-_GRID_POINTS = 20
-_GRID_OFFSET = 1e-4
-_UNSEEN_ONLY_BIAS = 1000.0
+__all__ = ["CompositionMetric", "Curve", "Metrics", "sweep"]
+
+logger = logging.getLogger(__name__)
+
+# The grid's offset moves a few samples in any large test set. It is worth a warning beyond both of these.
+_NOTABLE_POINTS, _NOTABLE_SHARE = 0.05, 0.02
 
 
-@dataclass(frozen=True)
-class Curve:
-    """Accuracies in percent at each bias, ascending."""
+class _Samples(NamedTuple):
+    """``scores`` and ``ids`` ``[N, 2, k]``; ``target [N]``; the caller's ``sample_ids [N]``, or -1."""
 
-    bias: list[float]
-    seen: list[float]
-    unseen: list[float]
+    scores: Tensor
+    ids: Tensor
+    target: Tensor
+    sample_ids: Tensor
 
-
-@dataclass(frozen=True, kw_only=True)
-class Metrics:
-    """Figures in percent; ``None`` where the labels hold no seen or no unseen pair to define one.
-
-    Attributes:
-        auc, best_hm, best_seen, best_unseen: On the grid of about 20 biases that published figures use.
-        exact_auc: The area under the whole curve.
-        seen_only: The accuracy on seen labels with seen candidates alone. The grid may stop short of it.
-        bias: Where the harmonic mean is best, or 0 if that is 0 everywhere. ``seen``, ``unseen`` and the top-1
-            ``state_accuracy`` and ``object_accuracy`` are taken there.
-    """
-
-    topk: int
-    seen_samples: int
-    unseen_samples: int
-    auc: float | None = None
-    best_hm: float | None = None
-    best_seen: float | None = None
-    best_unseen: float | None = None
-    exact_auc: float | None = None
-    seen_only: float | None = None
-    bias: float = 0.0
-    seen: float | None = None
-    unseen: float | None = None
-    state_accuracy: float | None = None
-    object_accuracy: float | None = None
-    curve: Curve | None = field(default=None, repr=False)
-
-    @property
-    def criterion(self) -> float:
-        """What model selection maximises: the AUC, or the one accuracy that exists."""
-        return next(value for value in (self.auc, self.best_seen, self.best_unseen) if value is not None)
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+    def without_repeats(self) -> "_Samples":
+        ordered, order = self.sample_ids.sort(stable=True)
+        kept = order[(ordered < 0) | (ordered != ordered.roll(1)) | (torch.arange(len(order)) == 0)]
+        return _Samples(*(part[kept] for part in self))
 
 
 class CompositionMetric:
-    """Keeps each sample's k best seen and k best unseen candidates, which is all that the protocol needs.
+    """Computes the protocol's :class:`Metrics` from batches of scores.
 
-    Of equal scores, the seen candidate wins over the unseen one, and otherwise the lower column.
+    It keeps only each sample's k best seen and k best unseen candidates. Of equal scores, the seen candidate wins
+    over the unseen one, and otherwise the lower column.
 
     Args:
-        seen: A space, whose pair ids are then the columns, or the ``[C]`` bool mask of seen columns. Only a space
-            gives state and object accuracy.
-        candidates: ``[C]`` bool, the columns that compete. By default the space's pairs, or all columns.
-        topk: A sample is right if its label is among the k best.
+        seen: Which score columns are seen pairs. Give a space, whose pair ids are then the columns, or a ``[C]``
+            bool mask. Only a space gives state and object accuracy.
+        candidates: A ``[C]`` bool mask of the columns that compete. By default these are the space's pairs, or all.
+        topk: A sample is right if its label is among this many best candidates.
 
     >>> metric = CompositionMetric(torch.tensor([True, False]))
     >>> metric.update(torch.tensor([[0.9, 0.1], [0.6, 0.4]]), target=torch.tensor([0, 1]))
@@ -84,120 +58,130 @@ class CompositionMetric:
     def __init__(self, seen: CompositionSpace | Tensor, candidates: Tensor | None = None, *, topk: int = 1) -> None:
         self._space = None
         if isinstance(seen, CompositionSpace):
-            candidates = seen.mask(seen.pair_ids) if candidates is None else candidates
+            if candidates is None and not seen.is_open:
+                candidates = seen.mask(seen.pair_ids)
             self._space, seen = seen, seen.seen_mask
         self._seen = seen.cpu()
-        candidates = torch.ones_like(self._seen) if candidates is None else candidates.cpu()
-        for name, mask in ("seen", self._seen), ("candidates", candidates):
+        self._candidates = torch.ones_like(self._seen) if candidates is None else candidates.to("cpu", copy=True)
+        for name, mask in ("seen", self._seen), ("candidates", self._candidates):
             if mask.dtype != torch.bool or mask.shape != (self._seen.numel(),):
                 raise CocgeError(
                     f"{name} is {mask.dtype} of shape {tuple(mask.shape)}. Give one boolean for each score column."
                 )
-        if not 1 <= topk <= int(candidates.sum()):
-            raise CocgeError(f"topk is {topk}, with {int(candidates.sum())} candidates. Give 1 up to their number.")
+        if not 1 <= topk <= (count := int(self._candidates.count_nonzero())):
+            raise CocgeError(f"topk is {topk}, with {count} candidates. Give 1 up to their number.")
         self.topk = topk
-        self._groups = [(candidates & group).nonzero()[:, 0] for group in (self._seen, ~self._seen)]
         self.reset()
 
     def reset(self) -> None:
-        self._batches: list[tuple[Tensor, Tensor, Tensor]] = []
+        """Forget all samples, as at the start of another validation pass."""
+        best, each = torch.empty(0, 2, self.topk), torch.empty(0, dtype=torch.long)
+        self._batches = [_Samples(best.double(), best.long(), each, each)]
 
-    def update(self, scores: Tensor, target: Tensor) -> None:
-        """Add a batch: ``scores [B, C]`` and the true columns ``target [B]``."""
+    def update(self, scores: Tensor, target: Tensor, *, sample_ids: Tensor | None = None) -> None:
+        """Add a batch.
+
+        Args:
+            scores: ``[B, C]``, with a row for each sample. A score of -inf rules a candidate out.
+            target: ``[B]``, the column of each sample's true pair.
+            sample_ids: ``[B]``, each sample's index in its data set. Samples with the same index count once, which
+                undoes the padding of a ``DistributedSampler``.
+        """
         if scores.shape != (target.numel(), len(self._seen)):
             raise CocgeError(
                 f"scores has the shape {tuple(scores.shape)}. "
                 f"Give [{target.numel()}, {len(self._seen)}]: a row for each target and a column for each pair."
             )
         exact = scores if scores.is_floating_point() else scores.double()
-        self.update_from(lambda columns: exact[:, columns], target.to(scores.device))
+        self.update_from(lambda columns: exact[:, columns], target.to(scores.device), sample_ids=sample_ids)
 
     @torch.no_grad()
-    def update_from(self, scorer: Callable[[Tensor], Tensor], target: Tensor, *, team: Team = ALONE) -> None:
-        """Add a batch without holding its scores: ``scorer`` maps columns ``[T]`` to scores ``[B, T]``.
+    def update_from(
+        self,
+        scorer: Callable[[Tensor], Tensor],
+        target: Tensor,
+        *,
+        sample_ids: Tensor | None = None,
+        team: Team = ALONE,
+    ) -> None:
+        """Add a batch without ever holding all of its scores.
 
-        The processes of a ``team`` get the same batch and split the columns.
+        Args:
+            scorer: A function from columns ``[T]`` to the batch's scores ``[B, T]``, such as ``model.scorer(x)``.
+            target: ``[B]``, the column of each sample's true pair, on the scorer's device.
+            sample_ids: ``[B]``, as in :meth:`update`.
+            team: Processes that all got this same batch, and split the columns between them.
         """
-        if target.dim() != 1 or target.is_floating_point() or target.dtype == torch.bool:
-            raise CocgeError(f"target is {target.dtype} of shape {tuple(target.shape)}. Give one integer a sample.")
+        self._check_target(target)
         if len(target) == 0:
             return
-        target = target.long()
-        if target.min() < 0 or target.max() >= len(self._seen):
-            raise CocgeError(
-                f"target runs from {int(target.min())} to {int(target.max())}. Columns are 0 to {len(self._seen) - 1}."
-            )
         tops = [RunningTopK(len(target), self.topk, target.device) for _ in self._groups]
         for top, group in zip(tops, self._groups, strict=True):
             top.scan(scorer, group.to(target.device), team)
         scores, ids = torch.stack([top.scores for top in tops], 1), torch.stack([top.ids for top in tops], 1)
-        self._batches.append((scores.cpu(), ids.cpu(), target.cpu().clone()))
+        self._add_best(scores, ids, target, sample_ids)
 
-    def compute(self) -> Metrics:
-        if not self._batches:
+    def compute(self, *, across_ranks: bool = False) -> Metrics:
+        """The figures of all samples so far. It logs a warning if the scores are too close for the published grid.
+
+        Args:
+            across_ranks: Whether to include the samples of all processes of ``torch.distributed``'s default group.
+                Every process must then make this call, and all get the same figures. They may hold different
+                numbers of samples, or none. Without a process group it changes nothing.
+        """
+        team = current_team() if across_ranks else ALONE
+        samples = _Samples(*(team.concatenate(torch.cat(parts)) for parts in zip(*self._batches, strict=True)))
+        scores, ids, target, _ = samples.without_repeats()
+        if len(target) == 0:
             raise CocgeError("There are no samples to evaluate. Call update() first.")
-        scores, ids, target = (torch.cat(parts) for parts in zip(*self._batches, strict=True))
         metrics = sweep(scores, ids, target, self._seen[target])
+        if team.leads:
+            _warn_of_offset(metrics, sweep(scores, ids, target, self._seen[target], grid_offset=0))
         if self._space is None:
             return metrics
-        predicted = torch.where(metrics.bias > scores[:, 0, 0] - scores[:, 1, 0], ids[:, 1, 0], ids[:, 0, 0])
+        best = best_at(metrics.bias, scores, ids)
         state, object_ = (
-            _percent((guess == truth) & (predicted >= 0))
-            for guess, truth in zip(self._space.factorize(predicted), self._space.factorize(target), strict=True)
+            percent(((guesses == truth[:, None]) & (best >= 0)).any(dim=1))
+            for guesses, truth in zip(self._space.factorize(best), self._space.factorize(target), strict=True)
         )
         return replace(metrics, state_accuracy=state, object_accuracy=object_)
 
+    def _add_best(self, scores: Tensor, ids: Tensor, target: Tensor, sample_ids: Tensor | None = None) -> None:
+        """Add a batch by its best candidates, ``[B, 2, k]``: the seen (0) and unseen (1) ones' ``RunningTopK``."""
+        self._check_target(target)
+        if not scores.shape == ids.shape == (len(target), 2, self.topk):
+            raise CocgeError(f"The best candidates are {tuple(scores.shape)}. Give [{len(target)}, 2, {self.topk}].")
+        if sample_ids is None:
+            sample_ids = torch.full((len(target),), -1)
+        elif sample_ids.shape != target.shape or sample_ids.is_floating_point() or (sample_ids < 0).any():
+            raise CocgeError(
+                "sample_ids must have one integer of 0 or more for each target. Give the samples' indices."
+            )
+        integers = (part.to("cpu", torch.long, copy=True) for part in (ids, target, sample_ids))
+        self._batches.append(_Samples(scores.detach().to("cpu", torch.float64, copy=True), *integers))
 
-def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor) -> Metrics:
-    """The figures, from the best ``scores`` and ``ids``, ``[N, 2, k]``, of the seen (0) and unseen (1) candidates."""
-    k, rows, own = scores.shape[2], torch.arange(len(target)), (~is_seen).long()
-    match = ids[rows, own] == target[:, None]
-    reachable, rank = match.any(dim=1), match.byte().argmax(dim=1)
-    true_score = scores[rows, own, rank]
-    # With `rank` of its own group ahead, a label is in the top k while it beats this member of the other group.
-    lead = true_score - scores[rows, 1 - own, k - 1 - rank]
-    seen_until = lead[reachable & is_seen].sort().values
-    unseen_after = (-lead)[reachable & ~is_seen].sort().values
-    turns = torch.cat([seen_until, unseen_after])
-    turns = turns[turns.isfinite()]
-    # The protocol's last bias means "unseen only", also for scores so large that 1000 would not do that.
-    last = max(_UNSEEN_ONLY_BIAS, 2 * float(turns.abs().max())) if len(turns) else _UNSEEN_ONLY_BIAS
+    @cached_property
+    def _groups(self) -> list[Tensor]:
+        """The seen and the unseen candidates' columns. At 8 bytes a pair, they are listed only for a scan."""
+        return [(self._candidates & group).nonzero()[:, 0] for group in (self._seen, ~self._seen)]
 
-    num_seen, num_unseen = int(is_seen.sum()), int((~is_seen).sum())
-    seen_only = _percent(reachable[is_seen]) if num_seen else None
-    counts = Metrics(topk=k, seen_samples=num_seen, unseen_samples=num_unseen, seen_only=seen_only)
-    if not num_unseen:
-        at_zero = _percent((reachable & (lead >= 0))[is_seen])
-        return replace(counts, best_seen=seen_only, seen=at_zero)
-    if not num_seen:
-        at_zero = _percent(reachable & (lead > 0))
-        return replace(counts, best_unseen=_percent(reachable), unseen=at_zero)
-
-    gaps = (scores[:, 0, -1] - true_score - _GRID_OFFSET)[reachable & ~is_seen].sort().values
-    bias = torch.cat([gaps[:: max(len(gaps) // _GRID_POINTS, 1)].clamp(-last, last), gaps.new_tensor([last])])
-    seen = 100 * (len(seen_until) - torch.searchsorted(seen_until, bias)).double() / num_seen
-    unseen = 100 * torch.searchsorted(unseen_after, bias).double() / num_unseen
-    harmonic = (2 * seen * unseen / (seen + unseen)).nan_to_num(0)
-    best = int(harmonic.argmax())
-    at_best = float(bias[best]), float(seen[best]), float(unseen[best])
-    if harmonic[best] == 0:  # The grid may then hold only "unseen only", which is no bias to predict with.
-        at_best = 0.0, _percent((reachable & (lead >= 0))[is_seen]), _percent((reachable & (lead > 0))[~is_seen])
-    # Each unseen sample adds a strip as high as the seen accuracy where it turns right; ties share the strip.
-    turning = unseen_after[unseen_after > -math.inf]
-    still_right = sum(len(seen_until) - torch.searchsorted(seen_until, turning, right=side) for side in (False, True))
-    return replace(
-        counts,
-        auc=float(torch.trapezoid(seen, unseen)) / 100,
-        best_hm=float(harmonic[best]),
-        best_seen=float(seen.max()),
-        best_unseen=float(unseen.max()),
-        exact_auc=50 * float(torch.as_tensor(still_right).sum()) / (num_seen * num_unseen),
-        bias=at_best[0],
-        seen=at_best[1],
-        unseen=at_best[2],
-        curve=Curve(bias.tolist(), seen.tolist(), unseen.tolist()),
-    )
+    def _check_target(self, target: Tensor) -> None:
+        if target.dim() != 1 or target.is_floating_point() or target.dtype == torch.bool:
+            raise CocgeError(f"target is {target.dtype} of shape {tuple(target.shape)}. Give one integer a sample.")
+        if len(target):
+            least, most = map(int, target.long().aminmax())
+            if least < 0 or most >= len(self._seen):
+                raise CocgeError(f"target runs from {least} to {most}. Columns are 0 to {len(self._seen) - 1}.")
 
 
-def _percent(right: Tensor) -> float:
-    return 100 * int(right.sum()) / len(right)
+def _warn_of_offset(published: Metrics, without: Metrics) -> None:
+    pairs = [(getattr(published, name), getattr(without, name)) for name in ("auc", "best_hm")]
+    if published.auc is not None and any(abs(a - b) > max(_NOTABLE_POINTS, _NOTABLE_SHARE * b) for a, b in pairs):
+        logger.warning(
+            "These scores lie so close together that the published grid's offset of %g changes the result: the AUC "
+            "is %.2f with it and %.2f without, and the best harmonic mean %.2f and %.2f. "
+            "Multiply the scores by a large number, or use exact_auc and exact_hm.",
+            GRID_OFFSET,
+            *pairs[0],
+            *pairs[1],
+        )

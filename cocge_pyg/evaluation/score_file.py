@@ -17,7 +17,13 @@ _BATCH_SCORES = 2**24
 
 
 def score_file(path: str | Path, *, topk: int = 1) -> Metrics:
-    """Evaluate an ``.npz`` with ``scores [N, C]``, ``target [N]``, ``seen [C]`` and maybe ``candidates [C]``."""
+    """Evaluate the scores that any method gave to N samples and C candidate pairs.
+
+    Args:
+        path: An ``.npz`` file with ``scores [N, C]``, each sample's true column in ``target [N]``, and the boolean
+            mask ``seen [C]``. An optional mask ``candidates [C]`` says which columns compete.
+        topk: A sample is right if its label is among this many best candidates.
+    """
     try:
         arrays = _read(Path(path))
         scores, target = arrays["scores"], arrays["target"]

@@ -137,3 +137,57 @@ def test_the_threshold_search_equals_evaluating_each_threshold():
     unseen = rho.flatten()[~space.seen_mask]
     best = max(map(auc, torch.linspace(float(unseen.max()), float(unseen.min()) - 1e-6, 50).tolist()))
     assert auc(best_threshold(space, rho, lambda ids: scores[:, ids], target)) == best > auc(-2)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_the_whole_curve_and_its_best_mean_are_those_of_a_fine_sweep(k):
+    scores, target, seen = problem(3, 60, ties=True)
+    points = [accuracies(scores, target, seen, range(12), bias, k) for bias in np.arange(-12.25, 12, 0.5)]
+    metrics = measure(scores, target, seen, k=k)
+    curve = metrics.exact_curve
+    assert np.allclose(list(zip(curve.seen, curve.unseen, strict=True)), list(dict.fromkeys(points)))
+    assert metrics.exact_hm == pytest.approx(max(2 * s * u / (s + u) for s, u in points))
+    at_bias = accuracies(scores, target, seen, range(12), metrics.exact_bias, k)
+    assert metrics.exact_hm == pytest.approx(2 / (1 / at_bias[0] + 1 / at_bias[1]))
+    assert "exact_curve" not in metrics.to_dict()
+    assert metrics.to_dict(whole_curve=True)["exact_curve"]["bias"] == curve.bias
+
+
+def test_a_warning_says_when_the_grids_offset_changes_the_result(caplog):
+    scores, target, seen = problem(1, 200, ties=False)
+    large = measure(scores, target, seen)
+    assert caplog.text == ""
+    small = measure(scores * 1e-5, target, seen)
+    assert f"the AUC is {small.auc:.2f} with it and {large.auc:.2f} without" in caplog.text
+    assert small.auc == pytest.approx(slow_protocol(scores * 1e-5, target, seen, range(12), 1)["auc"])
+    assert (small.exact_auc, small.exact_hm) == pytest.approx((large.exact_auc, large.exact_hm))
+
+
+@pytest.mark.parametrize("k", [1, 2, 5, 12])
+def test_state_and_object_accuracy_are_top_k_too(k):
+    space, (scores, target, _) = make_space(3, 4), problem(2, 80, ties=True)
+    metric = CompositionMetric(space, topk=k)
+    metric.update(torch.tensor(scores), torch.tensor(target))
+    metrics, seen = metric.compute(), space.seen_mask.numpy()
+    best = [[c for c in range(12) if is_right(row, c, seen, range(12), metrics.bias, k)] for row in scores]
+    expected = [100 * (part(best, 4) == part(target, 4)[:, None]).any(1).mean() for part in (np.floor_divide, np.mod)]
+    assert [metrics.state_accuracy, metrics.object_accuracy] == pytest.approx(expected)
+
+
+def test_ready_made_best_candidates_give_the_same_without_listing_the_columns():
+    scores, target, seen = problem(4, 50, ties=True)
+    groups = [torch.tensor(scores).masked_fill(torch.tensor(other), -torch.inf) for other in (~seen, seen)]
+    best, ids = torch.stack(groups, 1).sort(descending=True, stable=True)
+    metric = CompositionMetric(torch.tensor(seen), topk=2)
+    metric._add_best(best[..., :2], ids[..., :2], torch.tensor(target))
+    assert metric.compute() == measure(scores, target, seen, k=2)
+    assert "_groups" not in vars(metric)
+
+
+def test_a_repeated_sample_counts_once():
+    scores, target, seen = problem(5, 9, ties=False)
+    metric = CompositionMetric(torch.tensor(seen))
+    for rows in torch.utils.data.DistributedSampler(target, 3, 0), [], range(11):
+        rows = torch.tensor(list(rows), dtype=torch.long)
+        metric.update(torch.tensor(scores)[rows], torch.tensor(target)[rows], sample_ids=rows)
+    assert metric.compute(across_ranks=True) == measure(scores, target, seen)
