@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import show, show_figures, wants_progress
+from cocge_pyg.cli.figures import show_figures
+from cocge_pyg.cli.output import show, wants_progress
 
 if TYPE_CHECKING:
     from cocge_pyg.evaluation.of_run import Evaluation

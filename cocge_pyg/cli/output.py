@@ -9,8 +9,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 from cocge_pyg.errors import CocgeError
 
@@ -18,12 +18,6 @@ logger = logging.getLogger(__name__)
 
 # Control characters but for the line feed, and the marks that reverse the direction of what follows.
 _TERMINAL_CODES = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_LABELS = {
-    "auc": "AUC",
-    "best_hm": "best harmonic mean",
-    "best_seen": "best seen",
-    "best_unseen": "best unseen",
-}
 
 
 class _Answer(Protocol):
@@ -125,17 +119,3 @@ def factor_columns(factors: Sequence[str]) -> list[str]:
 
 def wants_progress() -> bool:
     return sys.stderr.isatty()
-
-
-def show_figures(title: str, figures: Mapping[str, Any], *, as_json: bool = False) -> None:
-    if as_json:
-        show(json.dumps(figures, allow_nan=False))
-        return
-    state, object_ = figures.get("factors", ("state", "object"))
-    labels = _LABELS | {"state_accuracy": f"{state} accuracy", "object_accuracy": f"{object_} accuracy"}
-    lines = [f"  {label:<20}{figures[key]:6.2f}" for key, label in labels.items() if figures.get(key) is not None]
-    if figures["auc"] is None:
-        lines.append(
-            f"  There is no AUC: no label is {'an unseen' if figures['best_unseen'] is None else 'a seen'} pair."
-        )
-    show("\n".join([f"{title}, top-{figures.get('topk', 1)}, bias {figures['bias']:.4g} (percent)", *lines]))
