@@ -3,6 +3,7 @@ from . import captioning as captioning
 from . import cli as cli
 from . import models as models
 from . import nn as nn
+from ._utils.plugins import import_plugin as import_plugin
 from .config.settings import Config as Config
 from .core.graph import AddEdges as AddEdges
 from .core.graph import ApplyFeasibility as ApplyFeasibility

@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from hypothesis import settings
 from cocge_pyg import train
 from cocge_pyg.cli import main
 from cocge_pyg.data.demo import draw_demo
+from cocge_pyg.models import registry
+from cocge_pyg.nn import encoders
 from tests.helpers import quick_config
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -42,6 +45,22 @@ def data(shapes, tmp_path):
 def finished(shapes, tmp_path_factory):
     """A finished open-world run, to be read only."""
     return train(shapes, tmp_path_factory.mktemp("finished"), quick_config())
+
+
+@pytest.fixture
+def own_registry(monkeypatch, tmp_path_factory):
+    """What a test registers, or imports from a temporary folder, is gone afterwards. Calling it forgets at once."""
+    known, temporary = [dict(module._BUILDERS) for module in (registry, encoders)], tmp_path_factory.getbasetemp()
+    monkeypatch.setattr(sys, "path", [*sys.path])
+
+    def forget():
+        registry._BUILDERS, encoders._BUILDERS = map(dict, known)
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(temporary)):
+                del sys.modules[name]
+
+    yield forget
+    forget()
 
 
 @pytest.fixture

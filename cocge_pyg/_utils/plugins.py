@@ -89,15 +89,19 @@ def how_to_add(group: str) -> str:
     return f"For one of your own, add --import FILE_OR_MODULE, or install a package with an entry point in {group}."
 
 
+def is_outside(builder: object) -> bool:
+    return (getattr(builder, "__module__", None) or "").partition(".")[0] != "cocge_pyg"
+
+
 @contextmanager
 def constructing(what: str, builder: object) -> Iterator[None]:
     """A bug in a user's constructor is reported as that, and not as a fault of the file that was being loaded."""
-    module = getattr(builder, "__module__", None) or ""
-    if module.partition(".")[0] == "cocge_pyg":
-        yield
-    else:
-        with _naming_the_line(f"The constructor of {what}", getattr(sys.modules.get(module), "__file__", None)):
+    if is_outside(builder):
+        module = sys.modules.get(getattr(builder, "__module__", ""))
+        with _naming_the_line(f"The constructor of {what}", getattr(module, "__file__", None)):
             yield
+    else:
+        yield
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The ``cocge`` command. Subcommands import torch only when they run, so that ``--help`` is quick."""
 
 import argparse
-import io
 import logging
 import os
 import sys
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cocge_pyg import __version__
+from cocge_pyg._utils.plugins import import_plugin
 from cocge_pyg.cli import (
     caption,
     demo,
@@ -23,12 +23,13 @@ from cocge_pyg.cli import (
     train,
     zero_shot,
 )
+from cocge_pyg.cli.output import log_handler, one_line, prepare_streams, show_error
 from cocge_pyg.errors import CocgeError, reason
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message}. See {self.prog} --help.\n")
+        self.exit(2, f"error: {one_line(message)}. See {self.prog} --help.\n")
 
 
 __all__ = ["main"]
@@ -47,18 +48,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the ``cocge`` command, and return its exit status."""
+    """Run the ``cocge`` command with these ``arguments``, by default the program's, and return its exit status."""
+    prepare_streams()
     args = _parser().parse_args(arguments)
-    logger, handler = logging.getLogger("cocge_pyg"), logging.StreamHandler()
+    logger, handler = logging.getLogger("cocge_pyg"), log_handler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG's import, which a user can do nothing about.
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not end the command.
-        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
+        for source in getattr(args, "imports", ()):
+            import_plugin(source)
         args.command(args)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as head, has had enough.
@@ -85,5 +87,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    show_error(message)
     return status

@@ -55,7 +55,7 @@ def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_pair_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_run(parser)
+    flags.add_run(parser, imports=False)
     flags.add_split(parser)
     parser.add_argument("--images", type=Path, metavar="FOLDER", help="where the run's images are now")
     parser.add_argument("--pairs-from", type=Path, metavar="RUN", help="the run that decides the pairs of images")
@@ -71,7 +71,7 @@ def _add_evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_describe_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_run(parser)
+    flags.add_run(parser, imports=False)
     flags.add_images(parser)
     parser.add_argument("--against", type=Path, metavar="OTHER", help="an image to tell them from")
     parser.add_argument("--beam", type=int, metavar="WIDTH", help="default: the run's, or 20 with --against")

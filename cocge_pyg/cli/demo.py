@@ -11,6 +11,7 @@ from cocge_pyg.cli.train import add_run_arguments, config_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
     flags.add_settings(parser)
+    flags.add_import(parser)
     parser.set_defaults(preset="demo")
 
 

@@ -10,8 +10,22 @@ from cocge_pyg.errors import CocgeError
 _DESTINATIONS = {"images": "image_folder"}  # Several commands have a positional argument called images.
 
 
-def add_run(parser: ArgumentParser) -> None:
+def add_run(parser: ArgumentParser, *, imports: bool = True) -> None:
     parser.add_argument("run", metavar="RUN", type=Path, help="a folder that training wrote")
+    if imports:
+        add_import(parser)
+
+
+def add_import(parser: ArgumentParser) -> None:
+    """``main`` imports them before the command runs."""
+    parser.add_argument(
+        "--import",
+        dest="imports",
+        action="append",
+        default=[],
+        metavar="CODE",
+        help="a .py file or a module that registers a model or an encoder of your own; repeatable",
+    )
 
 
 def add_images(parser: ArgumentParser) -> None:

@@ -65,6 +65,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
     if words:
         parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
     flags.add_settings(parser)
+    flags.add_import(parser)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -78,7 +79,8 @@ def run(args: argparse.Namespace) -> None:
     config = config_from(args)
     result = train(args.data, args.out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
     show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
-    show(f"Next: cocge report {args.out}, or cocge predict {args.out} IMAGES")
+    code = "".join(f" --import {source}" for source in args.imports)
+    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} IMAGES{code}")
 
 
 def config_from(args: argparse.Namespace) -> "Config":
@@ -93,7 +95,7 @@ def config_from(args: argparse.Namespace) -> "Config":
     def build(settings: dict[str, Any]) -> Config:
         if stored and ("preset" not in settings or Config.create(settings["preset"]).preset == stored.preset):
             return stored.updated(**settings)
-        return Config.create(**{"preset": default_preset(args.data) if "data" in args else None, **settings})
+        return Config.create(**{"preset": ("data" in args and default_preset(args.data)) or "none", **settings})
 
     def check(name: str, value: Any, others: dict[str, Any]) -> None:
         deciding = {"preset", "model"}

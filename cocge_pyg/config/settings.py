@@ -1,13 +1,20 @@
 """One typed, validated description of a run."""
 
+import logging
+import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from copy import deepcopy
+from dataclasses import dataclass, field, fields
+from functools import cache
 from importlib import resources
+from inspect import Parameter
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
 import yaml
 
 from cocge_pyg._utils.distributed import ALONE, Team
+from cocge_pyg._utils.plugins import is_outside
 from cocge_pyg._utils.typed import (
     Count,
     NonNegativeFloat,
@@ -16,13 +23,17 @@ from cocge_pyg._utils.typed import (
     Range,
     check_stored_names,
     coerce,
+    storable,
 )
+from cocge_pyg.config.prior_file import read_prior
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.data.dataset import World
 from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.models.registry import model_options, training_defaults
+from cocge_pyg.models.registry import builder_of, model_options, training_defaults
 from cocge_pyg.nn.adjacency import Backend
 from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+
+logger = logging.getLogger(__name__)
 
 OWN_DATA_PRESET = "best"
 
@@ -86,10 +97,16 @@ class Config:
 
     options: dict[str, Any] = field(default_factory=dict)
 
+    # Whether nobody has named a preset or a model. It is no setting, and is not stored.
+    _left_to_defaults = False
+
     def __post_init__(self) -> None:
-        for name, annotation in get_type_hints(Config, include_extras=True).items():
+        for name, annotation in _annotations().items():
             object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
         object.__setattr__(self, "options", model_options(self.model, self.options))
+        for name in (name for name, value in self.options.items() if value is Parameter.empty):
+            raise CocgeError(f"The setting {name} of {self.model} has no default. Give it one in the constructor.")
+        object.__setattr__(self, "_left_to_defaults", self.model == Config.model)
         if len(self.columns) == 1:
             object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
         self.execution()
@@ -98,23 +115,36 @@ class Config:
 
     @classmethod
     def create(cls, preset: str | None = None, **settings: object) -> "Config":
-        """The model's defaults, replaced by a preset's values, then by ``settings``, general or the model's own."""
+        """The defaults, replaced by a preset's values, then by ``settings``.
+
+        What a model has registered, such as its learning rate, gives way only to a preset's values for that model.
+
+        Args:
+            preset: ``best``, which the command line takes for your own labels; ``ut-zappos``, ``mit-states`` or
+                ``cgqa`` for the paper's settings; or ``none``.
+            settings: General ones, or the model's own. Text is read as on the command line.
+        """
+        left_to_defaults = preset is None and "model" not in settings
         preset = coerce("preset", preset, str | None)
         general = {} if preset is None else _read_preset(preset)
         by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
-        chosen = general | settings
-        base = cls().updated(**{key: chosen[key] for key in ("model", "world", "backbone") if key in chosen})
+        model = coerce("model", settings.get("model", general.pop("model", cls.model)), str)
+        registered = training_defaults(model)
+        chosen = general | registered | settings
+        base = cls(model=model).updated(**{key: chosen[key] for key in ("world", "backbone") if key in chosen})
         base = base.updated(
-            **training_defaults(base.model)
-            | {key: value for key, value in general.items() if key != "model"}
+            **general
             | next((view for name, view in by_backbone.items() if name in base.backbone), {})
-            | by_model.get(base.model, {})
-            | by_model.get(f"{base.model}/{base.world}", {})
+            | registered
+            | by_model.get(model, {})
+            | by_model.get(f"{model}/{base.world}", {})
         )
-        return Config.from_record(asdict(base) | {"preset": preset}).updated(**settings)
+        object.__setattr__(base, "preset", preset)
+        object.__setattr__(base, "_left_to_defaults", left_to_defaults)
+        return base.updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
-        """A copy with other settings. Another model starts from its own options; the general settings stay.
+        """A copy with other ``settings``. Another model starts from its own options; the general settings stay.
 
         What a preset holds for one model or one backbone follows them only in :meth:`create`.
         """
@@ -128,26 +158,37 @@ class Config:
             raise CocgeError(unknown("setting", key, general | options.keys()))
         options |= {key: value for key, value in settings.items() if key not in general}
         changes = {key: settings[key] for key in general & settings.keys()}
-        return Config.from_record(asdict(self) | changes | {"options": options})
+        # The values are kept and not the path, so that a stored run never depends on the file.
+        if isinstance(changes.get("prior"), str | os.PathLike):
+            file = coerce("prior", changes["prior"], str | None)
+            changes["prior"] = read_prior(Path(file).expanduser()) if file else {}
+        config = Config.from_record(self._values() | changes | {"options": options})
+        object.__setattr__(config, "_left_to_defaults", self._left_to_defaults and "model" not in settings)
+        return config
 
     def to_dict(self) -> dict[str, Any]:
         """All settings side by side, as :meth:`create` and a configuration file take them."""
-        general = asdict(self)
+        general = self.to_record()
         options = general.pop("options")
         return {**general, **options}
 
     def to_record(self) -> dict[str, Any]:
         """As it is stored, with the model's options apart."""
-        return asdict(self)
+        options = {name: storable(name, value) for name, value in self.options.items()}
+        return deepcopy(self._values() | {"options": options})
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Config":
         """A setting that the record lacks is newer than it, and its default must mean what was done before."""
         check_stored_names(record, (item.name for item in fields(cls)))
-        check_stored_names(record.get("options", {}), model_options(record.get("model", cls.model)))
+        _check_stored_options(record.get("model", cls.model), record.get("options", {}))
         config = cls(**{name: value for name, value in record.items() if name != "preset"})
         object.__setattr__(config, "preset", record.get("preset"))
+        object.__setattr__(config, "_left_to_defaults", False)
         return config
+
+    def _values(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     @property
     def seed_of_split(self) -> int:
@@ -164,6 +205,34 @@ class Config:
             memory_budget_mib=self.memory_budget_mib,
             precision=self.precision,
             team=team,
+        )
+
+
+def warn_if_unlike_command_line(config: Config) -> None:
+    """For own labels, ``cocge train`` starts from a preset, and ``Config.create()`` does not."""
+    if config._left_to_defaults:
+        logger.warning(
+            "These settings name no preset, so they train %s, where cocge train would use the preset %s. "
+            "Write Config.create(%r, ...) for that, or Config.create('none', ...) to keep these.",
+            config.model,
+            OWN_DATA_PRESET,
+            OWN_DATA_PRESET,
+        )
+
+
+@cache
+def _annotations() -> dict[str, Any]:
+    return get_type_hints(Config, include_extras=True)
+
+
+def _check_stored_options(model: str, stored: Mapping[str, Any]) -> None:
+    known = model_options(model)
+    if not is_outside(builder_of(model)):
+        check_stored_names(stored, known)
+    for name in sorted(stored.keys() - known.keys()):
+        raise CocgeError(
+            f"It has the setting {name!r}, which the model {model!r} now lacks. "
+            "Import the code that it was trained with."
         )
 
 

@@ -51,6 +51,18 @@ def read_columns(
     return rows, problems
 
 
+def read_grid(path: Path) -> list[tuple[int, list[str]]]:
+    """Each row's line and cells, for a table whose columns' names are not known beforehand."""
+    text = read_text(path)
+    head = text.split("\n")[:_TITLE_ROWS]
+    # In a tie the comma loses, since it may be the decimal mark.
+    separator = max(reversed(_SEPARATORS), key=lambda mark: sum(mark in line for line in head))
+    try:
+        return list(_rows(text, separator))
+    except _BadQuoteError as error:
+        raise CocgeError(f"{path}, line {error}: a quote is never closed. Close it, or remove it.") from error
+
+
 def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", clean_name(name).casefold()).strip("# ")
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCN2Conv, GraphConv
 from torch_geometric.utils import remove_self_loops
 
+from cocge_pyg._utils.plugins import constructing, how_to_add, load_installed
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.nn.adjacency import mean_adjacency
 from cocge_pyg.nn.dropout import Dropout
@@ -14,6 +15,8 @@ from cocge_pyg.nn.gcn import GCNEncoder
 
 EncoderBuilder = Callable[[int, int, int, float], nn.Module]
 B = TypeVar("B", bound=EncoderBuilder)
+
+ENTRY_POINTS = "cocge_pyg.encoders"
 
 _BUILDERS: dict[str, EncoderBuilder] = {}
 
@@ -34,10 +37,26 @@ def register_encoder(name: str) -> Callable[[B], B]:
     return register
 
 
-def create_encoder(name: str, in_channels: int, hidden: int, out_channels: int, hidden_dropout: float) -> nn.Module:
+def builder_of(name: str) -> EncoderBuilder:
+    """An installed package is imported only when its encoder is asked for."""
+    if name not in _BUILDERS and callable(offered := load_installed(ENTRY_POINTS, name)):
+        _BUILDERS.setdefault(name, offered)
     if name not in _BUILDERS:
-        raise CocgeError(f"{unknown('encoder', name, _BUILDERS)} Your own needs register_encoder() first.")
-    return _BUILDERS[name](in_channels, hidden, out_channels, hidden_dropout)
+        raise CocgeError(f"{unknown('encoder', name, _BUILDERS)} {how_to_add(ENTRY_POINTS)}")
+    return _BUILDERS[name]
+
+
+def create_encoder(name: str, in_channels: int, hidden: int, out_channels: int, hidden_dropout: float) -> nn.Module:
+    """Build a registered graph encoder, such as ``gcn``, ``gcnii``, ``sage`` or ``gat``.
+
+    Args:
+        name: The name that it was registered under.
+        in_channels, hidden, out_channels: The widths of the word vectors, of the hidden layer and of the embeddings.
+        hidden_dropout: The dropout rate on the hidden layer.
+    """
+    builder = builder_of(name)
+    with constructing(f"the encoder {name!r}", builder):
+        return builder(in_channels, hidden, out_channels, hidden_dropout)
 
 
 @register_encoder("gcn")

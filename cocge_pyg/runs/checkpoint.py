@@ -16,6 +16,7 @@ from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import FACTORS
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models import CompositionModel, create_model
+from cocge_pyg.models.registry import load_weights
 
 MODEL_FILE = "model.safetensors"
 _KIND, _VERSION = "cocge checkpoint", 1
@@ -103,7 +104,7 @@ class Checkpoint:
             config, space = Config.from_record(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
                 loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
-            loaded.model.load_state_dict(section(tensors, "model."))
+            load_weights(config.model, loaded.model, section(tensors, "model."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.calibration_temperature = record["calibration_temperature"]
             loaded.word_sources = tuple(record["word_sources"])

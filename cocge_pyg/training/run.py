@@ -14,7 +14,7 @@ from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg._utils.seeding import derive_seed
 from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
 from cocge_pyg.backbones.features import file_digest
-from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
+from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line
 from cocge_pyg.core.rho import hard_mask
 from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
 from cocge_pyg.data.sources import DataSource, is_benchmark
@@ -76,6 +76,7 @@ def train(
     if len(dataset.val) == 0:
         raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
     if dataset.own:
+        warn_if_unlike_command_line(config)
         logger.info("%s", "\n".join(dataset.describe_splits()))
         if not dataset.unseen_pairs("val"):
             logger.warning("Validation has no unseen pair, so epochs are chosen by the accuracy on seen ones.")

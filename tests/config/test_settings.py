@@ -1,10 +1,16 @@
+import enum
 import json
+import math
+from pathlib import Path
+from typing import Annotated, Literal
 
 import pytest
+from pydantic import Field
 
-from cocge_pyg import CocgeError, Config
+from cocge_pyg import CocgeError, Config, train
 from cocge_pyg.config.text import parse_assignments, read_settings
-from cocge_pyg.models import registry
+from cocge_pyg.models import register_model
+from tests.helpers import quick_config
 
 
 @pytest.mark.parametrize(
@@ -82,11 +88,125 @@ def test_a_preset_is_never_just_a_label():
     assert Config.create("cgqa").updated(seed=1).preset == "cgqa"
 
 
-def test_a_models_option_may_have_a_general_settings_name(monkeypatch):
-    def build(space, states, objects, width, finetune, *, tile: int = 7):
-        raise NotImplementedError
+def test_a_models_option_may_have_a_general_settings_name(own_registry):
+    @register_model("mine")
+    def build(space, states, objects, width, finetune, *, tile: int = 7): ...
 
-    monkeypatch.setitem(registry._BUILDERS, "mine", build)
-    monkeypatch.setitem(registry._TRAINING_DEFAULTS, "mine", {})
     config = Config.from_record(Config.create(model="mine", tile=9).to_record())
     assert (config.tile, config.options) == (None, {"tile": 9})
+
+
+class Pooling(enum.Enum):
+    MEAN = "mean"
+    MAX = "max"
+
+
+@pytest.fixture
+def annotated(own_registry):
+    @register_model("mine", lr=0.02)
+    def build(
+        space,
+        states,
+        objects,
+        width,
+        finetune,
+        *,
+        norm: Literal["L1", "L2"] = "L2",
+        power: Literal[1, 2] = 1,
+        scale: int | float = 0.5,
+        heads: Annotated[int, Field(gt=0)] = 2,
+        noted: Annotated[float, "a remark"] = 1.0,
+        widths: list[int] = [8, 4],  # noqa: B006
+        size: int | Literal["auto"] | None = "auto",
+        shape: tuple[int, float] = (1, 2.0),
+        pooling: Pooling = Pooling.MEAN,
+        file: Path | None = None,
+        limit: float = math.inf,
+        suffix: str = "",
+        bare=3,
+        switch=True,
+    ): ...
+
+
+@pytest.mark.parametrize(
+    ("assignment", "value"),
+    [
+        ("norm=L1", "L1"),
+        ("norm=l1", "L1"),
+        ("power=2", 2),
+        ("scale=3", 3),
+        ("scale=2.5", 2.5),
+        ("heads=4", 4),
+        ("noted=2", 2.0),
+        ("widths=1,2", [1, 2]),
+        ("widths=[5]", [5]),
+        ("size=7", 7),
+        ("size=none", None),
+        ("shape=[3, 4]", (3, 4.0)),
+        ("pooling=Max", Pooling.MAX),
+        ("file=a/b", Path("a/b")),
+        ("limit=3", 3.0),
+        ("bare=0.5", 0.5),
+        ("switch=no", False),
+    ],
+)
+def test_a_models_annotations_read_text_and_survive_storing(assignment, value, annotated):
+    config = Config.create(model="mine", **parse_assignments([assignment]))
+    assert repr(config.options[assignment.partition("=")[0]]) == repr(value)
+    stored = Config.from_record(json.loads(json.dumps(config.to_record(), allow_nan=False)))
+    assert repr(stored) == repr(config)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"norm": "L3"}, "The setting norm cannot be 'L3'. Give L1 or L2."),
+        ({"scale": True}, "The setting scale cannot be True. Give a whole number, or a number."),
+        ({"heads": 0}, "The setting heads cannot be 0. Give a whole number (input should be greater than 0)."),
+        ({"widths": ["1", "x"]}, "The setting widths cannot hold 'x'. Give a whole number, or a list of them."),
+        ({"pooling": "sum"}, "The setting pooling cannot be 'sum'. Give mean or max."),
+        ({"patience": "0"}, "The setting patience cannot be '0'. Give a whole number of at least 1, or none."),
+    ],
+)
+def test_a_models_annotations_explain_a_bad_value(settings, message, annotated):
+    with pytest.raises(CocgeError) as caught:
+        Config.create(model="mine", **settings)
+    assert str(caught.value) == message
+
+
+@pytest.mark.parametrize("preset", [None, "best", "demo", "cgqa"])
+def test_a_preset_keeps_a_models_registered_rate(preset, annotated):
+    assert Config.create(preset, model="mine").lr == 0.02
+    assert Config.create(preset, model="mine", lr=0.5).lr == 0.5
+
+
+def test_a_presets_values_for_one_model_replace_its_registered_ones():
+    assert [Config.create(preset, model="aop").batch_size for preset in ("best", "cgqa")] == [512, 128]
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        ("[[women’s, men’s]]", ("women’s", "men’s")),
+        ("[[“women’s”, ‘men’s’]]", ("women’s", "men’s")),
+        ("\n  - - 15” screen\n    - ’90s", ("15” screen", "’90s")),
+        ("""[['a, “b”, c', "d: ‘e’, f"]]""", ("a, “b”, c", "d: ‘e’, f")),
+        ("[[the “new” look, kids’]]", ("the “new” look", "kids’")),
+    ],
+)
+def test_curly_quotes_inside_labels_stay(written, labels, tmp_path):
+    (tmp_path / "c.yaml").write_text(f"impossible: {written}\n", encoding="utf-8")
+    assert Config.create(impossible=read_settings(tmp_path / "c.yaml")["impossible"][0]).impossible == (labels,)
+
+
+def test_a_name_twice_in_a_mapping_is_refused(tmp_path):
+    (tmp_path / "c.yaml").write_text("prior:\n  red: {hat: 1}\n  red: {bag: 0}\n")
+    with pytest.raises(CocgeError, match="line 3: .*red is given twice"):
+        read_settings(tmp_path / "c.yaml")
+
+
+def test_settings_without_a_preset_say_that_the_command_line_differs(labels, tmp_path, caplog):
+    for index, chosen in enumerate([{}, {"preset": "none"}, {"model": "cocge"}]):
+        caplog.clear()
+        train(labels, tmp_path / str(index), quick_config(columns="file,colour,shape", epochs=1, **chosen))
+        assert ("cocge train would use the preset best" in caplog.text) == (not chosen)
