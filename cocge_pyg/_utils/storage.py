@@ -30,6 +30,13 @@ class FileInUseError(CocgeError):
     """Another program holds the file open, which on Windows keeps it from being replaced."""
 
 
+def cache_root() -> Path:
+    """``$COCGE_CACHE``, or ``cocge`` in the user's cache folder."""
+    if chosen := os.environ.get("COCGE_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cocge"
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Replace ``path`` whole or not at all, whatever happens to the process or the disk."""
     partial, written = path.with_name(f".{path.name}.partial"), False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,21 @@ from cocge_pyg._utils.storage import Record, fingerprint
 from cocge_pyg.backbones import _timm, _torchvision, _transformers
 from cocge_pyg.backbones._pretrained import Pretrained
 from cocge_pyg.data.images import Preprocessing
-from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.errors import CocgeError, reason, unknown
 
 SMALL_CNN = "small-cnn"
+Extraction = Literal["exact", "int8"]
 
 
 class Backbone(nn.Module):
     """Maps uint8 pixels ``[B, crop, crop, 3]`` to features ``[B, width]``.
 
     ``architecture`` is enough to rebuild the network without a download, so a checkpoint needs nothing else.
+    ``extraction`` says how frozen features are computed: ``exact`` in float32, or in ``int8``. Calling the module
+    itself always computes in float32.
     """
+
+    extraction: Extraction = "exact"
 
     def __init__(self, name: str, network: nn.Module, architecture: Record, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -46,11 +51,16 @@ class Backbone(nn.Module):
         features: Tensor = output[0] if isinstance(output, tuple) else output
         return features.flatten(1)
 
+    @property
+    def device(self) -> torch.device:
+        """Where its weights are."""
+        return next(self.parameters()).device
+
     def fingerprint(self) -> str:
-        """Changes with the weights, the architecture or the preprocessing; not with the name."""
+        """Changes with the weights, the architecture, the preprocessing or the extraction; not with the name."""
         # transformers spells its arguments out differently from release to release; "source" stands for them.
         lasting = self.architecture | ({"arguments": None} if "source" in self.architecture else {})
-        return fingerprint(self.weights(), [lasting, self.preprocessing.to_record()])
+        return fingerprint(self.weights(), [lasting, self.preprocessing.to_record(), *self._unless_exact().values()])
 
     def weights(self, prefix: str = "") -> dict[str, Tensor]:
         """Under names that other releases of the network's library can read."""
@@ -64,7 +74,13 @@ class Backbone(nn.Module):
         return {name: by_place.get(value.data_ptr(), name) for name, value in self.state_dict().items()}
 
     def describe(self) -> Record:
-        return {"name": self.name, "architecture": self.architecture, "preprocessing": self.preprocessing.to_record()}
+        """All but the weights, for JSON."""
+        view = self.preprocessing.to_record()
+        return {"name": self.name, "architecture": self.architecture, "preprocessing": view, **self._unless_exact()}
+
+    def _unless_exact(self) -> Record:
+        """Descriptions and fingerprints that were stored without an extraction mean the exact one."""
+        return {} if self.extraction == "exact" else {"extraction": self.extraction}
 
     @classmethod
     def restore(cls, description: Record, weights: Mapping[str, Tensor]) -> "Backbone":
@@ -78,7 +94,9 @@ class Backbone(nn.Module):
                 builders = {"timm": _timm.untrained, "torchvision": _torchvision.untrained, "cocge": _small_cnn}
                 network = builders[architecture["library"]](architecture)
                 network.load_state_dict(weights)
-            return cls(description["name"], network, architecture, Preprocessing(**fields))
+            backbone = cls(description["name"], network, architecture, Preprocessing(**fields))
+        backbone.extraction = _checked_extraction(description.get("extraction", "exact"))
+        return backbone
 
 
 def load_backbone(
@@ -87,6 +105,7 @@ def load_backbone(
     preprocessing: Preprocessing | Literal["backbone", "paper", "whole"] = "backbone",
     image_size: int | None = None,
     pooled_layers: Sequence[int] = (),
+    extraction: Extraction = "exact",
 ) -> Backbone:
     """Load pretrained weights.
 
@@ -97,6 +116,7 @@ def load_backbone(
         preprocessing: The weights' own, the paper's resize and crop, or the ``whole`` image with no crop.
         image_size: Scales the resize and the crop so that the crop has this side.
         pooled_layers: Layers of a transformers model, counted from 1, whose mean patch is added to the features.
+        extraction: Whether frozen features are ``exact``, or are computed in ``int8``, which is quicker on a CPU.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -106,7 +126,15 @@ def load_backbone(
     chosen = named[preprocessing] if isinstance(preprocessing, str) else preprocessing
     if image_size is not None:
         chosen = replace(chosen, resize=round(chosen.resize * image_size / chosen.crop), crop=image_size)
-    return Backbone(name, network, architecture, chosen)
+    backbone = Backbone(name, network, architecture, chosen)
+    backbone.extraction = _checked_extraction(extraction)
+    return backbone
+
+
+def _checked_extraction(extraction: Extraction) -> Extraction:
+    if extraction not in get_args(Extraction):
+        raise CocgeError(unknown("extraction", extraction, get_args(Extraction)))
+    return extraction
 
 
 def _pretrained(name: str, pooled_layers: Sequence[int]) -> Pretrained:

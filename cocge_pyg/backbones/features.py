@@ -11,8 +11,10 @@ from filelock import FileLock
 from torch import Tensor
 from tqdm import tqdm
 
+from cocge_pyg._utils.storage import cache_root as cache_root
 from cocge_pyg._utils.storage import pack, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
+from cocge_pyg.backbones._engines import engine
 from cocge_pyg.data.images import ImageSource, check_images, image_problems, pixel_batches
 from cocge_pyg.errors import CocgeError
 
@@ -20,36 +22,33 @@ logger = logging.getLogger(__name__)
 
 _KIND, _VERSION = "cocge features", 1
 BATCH_SIZE = 32
-# Larger activations get fresh pages from the system each time, which takes a fifth of the time.
-_CPU_BATCH_SIZE = 8
 _SHARD_SIZE = 32 * BATCH_SIZE
 
 
-def cache_root() -> Path:
-    """``$COCGE_CACHE``, or ``cocge`` in the user's cache folder."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cocge"
-    return Path(os.environ.get("COCGE_CACHE") or default)
-
-
-@torch.no_grad()
 def extract_features(
     backbone: Backbone,
     paths: Sequence[ImageSource],
     *,
     on_batch: Callable[[int], object] | None = None,
     errors: dict[int, str] | None = None,
+    digests: dict[int, str] | None = None,
     start: int = 0,
 ) -> Tensor:
-    """Features ``[N, width]`` of the images' centre views, on the CPU, without the cache."""
-    backbone.eval()
-    device = next(backbone.parameters()).device
-    batches = [[(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE)]
-    features = torch.empty(len(paths), backbone.width)
-    for index, batch in enumerate(pixel_batches(batches, backbone.preprocessing, errors=errors, start=start)):
-        parts = batch.to(device).split(_CPU_BATCH_SIZE if device.type == "cpu" else BATCH_SIZE)
-        features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = torch.cat([backbone(part) for part in parts])
+    """Features ``[N, width]`` of the images' centre views, on the CPU, without the cache.
+
+    Args:
+        backbone: Its ``extraction`` says whether it computes in float32 or in int8.
+        paths: The images, as paths or in any other form that :func:`cocge_pyg.data.images.load_image` takes.
+        on_batch: Called with the number of images in each finished batch.
+        errors, digests, start: As for :func:`cocge_pyg.data.images.pixel_batches`.
+    """
+    run, features = engine(backbone), torch.empty(len(paths), backbone.width)
+    batches = ([(path, None) for path in paths[at : at + BATCH_SIZE]] for at in range(0, len(paths), BATCH_SIZE))
+    decoded = pixel_batches(batches, backbone.preprocessing, errors=errors, digests=digests, start=start)
+    for index, pixels in enumerate(decoded):
+        features[index * BATCH_SIZE : (index + 1) * BATCH_SIZE] = run(pixels)
         if on_batch:
-            on_batch(len(batch))
+            on_batch(len(pixels))
     return features
 
 

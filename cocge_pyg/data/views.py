@@ -5,6 +5,7 @@ import random
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -68,10 +69,12 @@ class Preprocessing:
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """uint8 ``[B, crop, crop, 3]`` -> float ``[B, 3, crop, crop]``, channels last in memory."""
-        scaled = pixels.float()
-        for channel, (mean, std) in enumerate(zip(self.mean, self.std, strict=True)):
-            scaled[..., channel].sub_(255 * mean).div_(255 * std)
-        return scaled.permute(0, 3, 1, 2)
+        # Whole rows at once: broadcasting over three channels is several times slower.
+        mean, std = (
+            torch.tensor([255 * value for value in values] * pixels.shape[2], device=pixels.device)
+            for values in (self.mean, self.std)
+        )
+        return (pixels.flatten(2).float() - mean).div_(std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
 
     def _with_border(self, image: Image.Image) -> Image.Image:
         width, height = (max(1, round(side / (max(image.size) / self.resize))) for side in image.size)

@@ -9,6 +9,7 @@ import torch
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.seeding import derive_seed, seeded
 from cocge_pyg.backbones import Backbone, load_backbone
+from cocge_pyg.backbones.onnx_graph import require_onnx
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
@@ -21,11 +22,16 @@ logger = logging.getLogger(__name__)
 
 
 def configured_backbone(config: Config) -> Backbone:
+    if config.extraction == "int8":
+        if config.finetune:
+            raise CocgeError("A backbone cannot learn in int8. Leave out --finetune, or set extraction=exact.")
+        require_onnx("extraction=int8")
     return load_backbone(
         config.backbone,
         preprocessing=config.preprocessing,
         image_size=config.image_size,
         pooled_layers=config.pooled_layers,
+        extraction=config.extraction,
     )
 
 
