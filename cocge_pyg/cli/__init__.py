@@ -12,6 +12,7 @@ from cocge_pyg import __version__
 from cocge_pyg._utils.plugins import import_plugin
 from cocge_pyg.cli import (
     caption,
+    compare,
     demo,
     evaluate,
     feasibility,
@@ -26,6 +27,21 @@ from cocge_pyg.cli import (
 from cocge_pyg.cli.output import log_handler, one_line, prepare_streams, show_error
 from cocge_pyg.errors import CocgeError, reason
 
+_COMMANDS = (
+    demo,
+    inspect,
+    train,
+    evaluate,
+    compare,
+    predict,
+    retrieve,
+    feasibility,
+    report,
+    score,
+    zero_shot,
+    caption,
+)
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -39,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="cocge", description="Recognise state-object compositions, seen in training or not.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in demo, inspect, train, evaluate, predict, retrieve, feasibility, report, score, zero_shot, caption:
+    for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2].replace("_", "-")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)

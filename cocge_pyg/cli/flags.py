@@ -81,11 +81,13 @@ def add_backbone(parser: ArgumentParser) -> None:
     parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
 
 
-def add_formats(parser: ArgumentParser, *, csv: bool = False) -> None:
+def add_formats(parser: ArgumentParser, *, csv: bool = False, latex: bool = False) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print only JSON")
     if csv:
         form.add_argument("--csv", action="store_true", help="print only CSV")
+    if latex:
+        form.add_argument("--latex", action="store_true", help="print only a LaTeX table")
 
 
 def add_figures(parser: ArgumentParser) -> None:

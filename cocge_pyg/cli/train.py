@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cocge_pyg.cli import flags
+from cocge_pyg.cli.compare import show_rows
 from cocge_pyg.cli.figures import show_figures
 from cocge_pyg.cli.output import show, wants_progress
 from cocge_pyg.errors import CocgeError
@@ -37,10 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     flags.add_unseen_share(parser)
     add_run_arguments(parser)
+    parser.add_argument("--seeds", type=int, nargs="+", metavar="N", help="train once for each, into RUN/seed-N")
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument(
         "--model",
-        help="cocge, cocge-plus (that of the preset best), compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ...",
+        help="cocge, cocge-plus, compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ... (default: the preset's)",
     )
     flags.add_world(parser)
     flags.add_backbone(parser)
@@ -70,17 +72,58 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_training(parser)
-    parser.add_argument("--epochs", type=int, metavar="N", help="the most epochs to train")
+    parser.add_argument("--epochs", type=int, metavar="N", help="the maximum number of epochs")
 
 
 def run(args: argparse.Namespace) -> None:
+    from cocge_pyg.evaluation.comparison import seed_folders
+
+    code = "".join(f" --import {source}" for source in args.imports)
+    if args.seeds:
+        _train_seeds(args)
+        show(f"Next: cocge compare {args.out}{code}")
+        return
+    if seed_folders(args.out):
+        raise CocgeError(f"{args.out} holds a run for each seed. Add --seeds, or choose another --out.")
+    _train(args, config_from(args), args.out)
+    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} IMAGES{code}")
+
+
+def _train(args: argparse.Namespace, config: "Config", out: Path) -> dict[str, Any]:
     from cocge_pyg.training.run import train
 
-    config = config_from(args)
-    result = train(args.data, args.out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress())
-    show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
-    code = "".join(f" --import {source}" for source in args.imports)
-    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} IMAGES{code}")
+    best = train(args.data, out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress()).best
+    show_figures(f"{config.model}, epoch {best['epoch']}: val split, {config.world} world", best)
+    return best
+
+
+def _train_seeds(args: argparse.Namespace) -> None:
+    from cocge_pyg._utils.distributed import join_team
+    from cocge_pyg.evaluation.comparison import FIGURES, Row, seed_folder, seed_folders
+    from cocge_pyg.runs.folder import RunFolder
+
+    if args.seed is not None:
+        raise CocgeError("--seed and --seeds exclude each other. Give one of them.")
+    if RunFolder(args.out).description.exists():
+        raise CocgeError(f"{args.out} holds a single run. Choose another --out for --seeds.")
+    folders, started = {seed: seed_folder(args.out, seed) for seed in args.seeds}, seed_folders(args.out)
+    configs = []
+    for seed, folder in folders.items():  # A folder that is taken must show now, and not after the first seeds.
+        RunFolder(folder).check_start(resume=args.resume, overwrite=args.overwrite)
+        # On resuming, a seed that has not started takes the settings of one that has.
+        like = folder if folder in started or not started else started[0]
+        configs.append(config_from(argparse.Namespace(**vars(args) | {"out": like, "seed": seed})))
+    with join_team(configs[0].device):
+        kept = []
+        for config in configs:
+            show(f"Seed {config.seed}, in {folders[config.seed]}:")
+            kept.append(_train(args, config, folders[config.seed]))
+    values = {figure: [best[figure] for best in kept] for figure in FIGURES}
+    first = configs[0]
+    show("")
+    show_rows(
+        [Row(name=first.model, world=first.world, runs=[*folders.values()], seeds=[*folders], values=values)], "val"
+    )
 
 
 def config_from(args: argparse.Namespace) -> "Config":

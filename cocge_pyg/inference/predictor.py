@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg._utils.arrays import feature_matrix
 from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.backbones.features import FeatureCache, features_and_errors
@@ -147,9 +148,9 @@ class Predictor:
     ) -> list[Prediction]:
         """As :meth:`predict`, for ``features [N, F]`` of the kind that the model was trained on."""
         _check_request(topk, unsure_below)
-        features, width = torch.as_tensor(features).detach().float(), self.checkpoint.feature_dim
-        if features.shape[1:] != (width,) or not features.isfinite().all():
-            raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give finite numbers, [N, {width}].")
+        features, width = feature_matrix(features), self.checkpoint.feature_dim
+        if features.shape[1:] != (width,):
+            raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give [N, {width}].")
         ranked = self._rank(features, self._competitors(state, object), topk)
         return [Prediction(choices, _is_unsure(choices, unsure_below)) for choices in ranked]
 

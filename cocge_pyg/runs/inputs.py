@@ -104,7 +104,7 @@ def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
     """The quick check, before anything is downloaded or decoded."""
     if not dataset.image_folder.is_dir():
         files = sorted(dataset.folder.glob("*_featurers.t7"))
-        cure = f"give --features {files[0]}" if files else "give their place with --data, or a file with --features"
+        cure = f"give --features {files[0]}" if files else "give the data's new place, or a file with --features"
         raise CocgeError(f"{dataset.image_folder} is missing. Put the images there, or {cure}.")
     if missing := [path for split in splits for path in dataset.paths(split) if not path.is_file()]:
         raise CocgeError(f"Missing images: {listing(missing)}. Restore them, or remove them from the labels.")

@@ -1,53 +1,63 @@
 """Train on feature tensors, for tasks that have no images."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from cocge_pyg._utils.arrays import training_matrix
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
-from cocge_pyg.core.space import Pair, checked_pairs
+from cocge_pyg.core.space import checked_pairs
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.labels import Entry, Labels
-from cocge_pyg.data.words.lookup import Vectors, codes
+from cocge_pyg.data.words.lookup import codes
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.training.callbacks import EpochCallback
 from cocge_pyg.training.run import train
 
+_SETTINGS_WITH_LABELS = {"related_states", "related_objects", "prior", "impossible"}
+
 
 def fit(
-    features: Tensor,
-    pairs: Sequence[Pair],
+    features: Any,
+    pairs: Iterable[Any],
     *,
-    vectors: Vectors | None = None,
+    vectors: Mapping[Any, Any] | None = None,
     splits: Sequence[str] | None = None,
     groups: Sequence[object] | None = None,
     callbacks: Sequence[EpochCallback] = (),
     **settings: Any,
 ) -> Predictor:
-    """Train on ``features [N, F]`` and their pairs of names, and return the predictor. No file is left behind.
+    """Train on feature vectors and their pairs of labels, and return the predictor. No file is left behind.
 
     It holds out some pairs to choose the epoch and calibrate, and then, unless ``refit=False``, trains on everything.
 
     Args:
+        features: ``[N, F]``, as a tensor, an array, a pandas frame or lists.
+        pairs: Two labels for each row, in any of those forms. A whole number is named by its digits, so the label
+            ``7`` is ``"7"`` in the predictor's answers.
         vectors: One for each name. Without them or the setting ``words``, names get codes that only tell them apart.
         splits: ``train``, ``val`` or ``test`` for each row, in place of the automatic split.
         groups: Rows of one group stay in one split.
         callbacks: Functions that are called with an :class:`EpochReport` after each epoch.
         settings: Any of :class:`Config`'s, or the model's.
     """
-    features, named = torch.as_tensor(features).detach().float().cpu(), checked_pairs(pairs)
-    lengths = {len(column) for column in (named, splits, groups) if column is not None}
-    if features.dim() != 2 or lengths != {len(features)}:
-        raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give [N, F], and N of each other list.")
-    for row in (~features.isfinite().all(dim=1)).nonzero()[:1, 0].tolist():
-        raise CocgeError(f"Row {row} of the features has a NaN or infinite value. Replace it, or remove the row.")
-    config = Config.create(**{"preset": OWN_DATA_PRESET, "refit": True, **settings})
+    rows = pairs.itertuples(index=False) if hasattr(pairs, "itertuples") else pairs
+    features, named = training_matrix(features).cpu(), checked_pairs(map(_named, rows))
+    for name, column in ("pairs", named), ("splits", splits), ("groups", groups):
+        if column is not None and len(column) != len(features):
+            raise CocgeError(
+                f"The features have the shape {tuple(features.shape)}, and there are {len(column)} {name}. "
+                "Give [N, F], and N of each other list."
+            )
+    vectors = None if vectors is None else _named(dict(vectors.items()))
+    settings |= {name: _named(settings[name]) for name in settings.keys() & _SETTINGS_WITH_LABELS}
+    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
     # By position: a pandas column would be indexed by its labels.
     split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))
     entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
@@ -61,6 +71,16 @@ def fit(
     with tempfile.TemporaryDirectory() as folder:
         train(replace(dataset, vectors=vectors, **parts), folder, config, callbacks=callbacks)
         return Predictor.load(folder, device=config.device)
+
+
+def _named(labels: Any) -> Any:
+    """Whole numbers become names, at any depth of lists and in a mapping's keys."""
+    labels = labels.tolist() if hasattr(labels, "tolist") else labels
+    if isinstance(labels, Mapping):
+        return {_named(key): _named(value) if isinstance(value, Mapping) else value for key, value in labels.items()}
+    if isinstance(labels, list | tuple | set):
+        return tuple(map(_named, labels))
+    return str(labels) if isinstance(labels, Integral) else labels
 
 
 def _text(value: object) -> str:

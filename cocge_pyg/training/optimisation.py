@@ -16,6 +16,7 @@ from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.inputs import Inputs
 
 _STEPS_BETWEEN_CHECKS = 50
+_PAIRS_IN_A_CHECK = 64
 _LEAST_HALF_LIFE_EPOCHS = 3
 
 
@@ -79,11 +80,19 @@ class Trainer:
                 if step % _STEPS_BETWEEN_CHECKS == 0:
                     _check_finite([total], epoch)
             _check_finite([total, *self.learners.parameters()], epoch)
+            self._check_scores(features, epoch)
             self.model.end_epoch()
         # GPU kernels may round differently from run to run, which would let the copies drift apart.
         self.team.follow_leader_(self.learners.state_dict().values())
         self.learners.eval()
         return float(total) / len(labels)
+
+    @torch.no_grad()
+    def _check_scores(self, features: Tensor, epoch: int) -> None:
+        """No loss follows the last step, which may leave weights that are finite but overflow."""
+        scores = self.model.eval()(features, self.model.seen_ids[:_PAIRS_IN_A_CHECK])
+        self.model.train()
+        _check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 
     def _set_rates(self, step: int, steps_an_epoch: int) -> None:
         """A small data set needs a number of steps to learn, and a large one a number of epochs."""
@@ -119,6 +128,6 @@ class Trainer:
 def _check_finite(tensors: Iterable[Tensor], epoch: int) -> None:
     if not all(math.isfinite(float(tensor.detach().sum())) for tensor in tensors):
         raise CocgeError(
-            f"The loss became NaN or infinite in epoch {epoch}; earlier epochs are kept. "
-            "Lower lr, raise temperature or set precision=float32, and train into a new folder."
+            f"Training diverged in epoch {epoch}: the loss or the scores became NaN or infinite. "
+            "Lower lr, raise temperature or set precision=float32, and train anew. A run keeps its earlier epochs."
         )
