@@ -62,7 +62,7 @@ class AttributesAsOperators(CompositionModel):
                 raise CocgeError(unknown("state in antonyms", stranger, space.states))
             first, second = map(space.states.index, names)
             opposite[first], opposite[second] = second, first
-        self.register_buffer("opposite", opposite, persistent=False)
+        self.register_constant("opposite", opposite)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)

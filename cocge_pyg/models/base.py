@@ -40,9 +40,9 @@ class CompositionModel(DerivingModule, ABC):
         super().__init__()
         self.space = space
         self.execution = Execution()
-        self.register_buffer("seen_ids", space.seen_ids.clone(), persistent=False)
-        self.register_buffer("seen_mask", space.seen_mask, persistent=False)
-        self.register_buffer("possible", torch.ones_like(self.seen_mask), persistent=False)
+        self.register_constant("seen_ids", space.seen_ids.clone())
+        self.register_constant("seen_mask", space.seen_mask)
+        self.register_constant("possible", torch.ones_like(self.seen_mask))
         self.knowledge = Knowledge()
 
     def set_knowledge(self, knowledge: Knowledge) -> None:

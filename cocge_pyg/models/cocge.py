@@ -127,4 +127,6 @@ class CoCGE(GraphModel):
 
     def _rho(self) -> Tensor:
         weights = self.graph.rho
-        return weights.clamp(min=torch.finfo(weights.dtype).tiny).log() if self.similarity == "distance" else weights
+        if self.similarity != "distance":
+            return weights
+        return self.graph.derived("log_rho", lambda: weights.clamp(min=torch.finfo(weights.dtype).tiny).log())

@@ -40,7 +40,8 @@ class Margins(DerivingModule):
         if epoch == 0:  # There is no rho yet.
             return seen_ids, None
         alpha = self.alpha * min(1, epoch / max(1, self.warmup))
-        offset = self.derived("offset", lambda: (rho.flatten() * (-alpha / self.temperature)).masked_fill(seen_mask, 0))
+        scale = -alpha / self.temperature
+        offset = self.derived("offset", lambda: (rho.flatten() * scale).masked_fill(seen_mask, 0), rho)
         if not 0 < self.negatives < len(offset) - len(seen_ids):
             return None, offset
-        return self.derived("sampler", lambda: PairSampler(offset, seen_mask)).draw(self.negatives)
+        return self.derived("sampler", lambda: PairSampler(offset, seen_mask), rho).draw(self.negatives)

@@ -20,7 +20,8 @@ from cocge_pyg.nn.dropout import dropout
 from cocge_pyg.nn.execution import Execution
 from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
 from cocge_pyg.nn.gcn import GCNEncoder
-from cocge_pyg.nn.tiled import Workspace, mean_logsumexp
+from cocge_pyg.nn.grid_scorer import GridScorer
+from cocge_pyg.nn.tiled import Workspace, tiled_cross_entropy
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
 
 DropoutOn = Literal["primitives", "nodes"]
@@ -73,7 +74,7 @@ class GraphEmbedder(DerivingModule):
         self.register_buffer("state_features", state_features.detach().clone())
         self.register_buffer("object_features", object_features.detach().clone())
         self.register_buffer("rho", state_features.new_ones(space.shape))
-        self.register_buffer("extra_edges", state_features.new_empty(2, 0, dtype=torch.long), persistent=False)
+        self.register_constant("extra_edges", state_features.new_empty(2, 0, dtype=torch.long))
 
     def set_extra_edges(self, edge_index: Tensor) -> None:
         """More edges ``[2, E]`` between primitives, at weight 1. With any, the ``gcnconv`` path runs."""
@@ -112,16 +113,17 @@ class GraphEmbedder(DerivingModule):
                 logits = images @ self._scaled(factors.embed_pairs(ids, rate)).T
                 return F.cross_entropy(logits if offset is None else logits + offset, self._seen_position(labels))
             tiles = self._tiles(ids, offset, execution.tile or default_tile_size(images.device, factors.a.shape[1]))
-            denominator = mean_logsumexp(
+            return tiled_cross_entropy(
                 factors,
                 images,
+                (images * self._scaled(factors.embed_pairs(labels))).sum(dim=1),
+                labels if ids is None else self._seen_position(labels),
                 tiles,
                 budget=execution.budget_bytes(images.device),
                 workspace=self.derived("workspace", Workspace),
                 product_dtype=execution.half_dtype,
                 team=execution.team if len(tiles) >= execution.team.size else ALONE,
             )
-            return denominator - (images * self._scaled(factors.embed_pairs(labels))).sum(dim=1).mean()
 
     def scorer(self, images: Tensor, execution: Execution) -> Scorer:
         """A map from pair ids ``[T]`` to the scores ``[B, T]`` of ``images [B, D]``.
@@ -129,6 +131,8 @@ class GraphEmbedder(DerivingModule):
         A pair outside the graph is embedded as a node that receives from its primitives and sends nothing.
         """
         if self.is_factored(execution, training=self.training) and not (self.training and self._hidden_dropout):
+            if self._keeps_norms(images):
+                return self._grid_scorer().scorer(images)
             return self._factors().scorer(images, unit_pairs=self.unit_pairs)
         nodes = self._embed_nodes(execution)
 
@@ -199,6 +203,21 @@ class GraphEmbedder(DerivingModule):
     def _factors(self) -> Factors:
         assert isinstance(self.encoder, GCNEncoder)
         return Factors.of(self.encoder, *self._inputs(), self._mean())
+
+    def _keeps_norms(self, images: Tensor) -> bool:
+        """A GPU would wait for each of the small bands, and a traced program cannot branch on the ids."""
+        plain_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
+        return plain_inference and images.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+    def _grid_scorer(self) -> GridScorer:
+        weights = list(self.encoder.parameters())
+
+        def make() -> GridScorer:
+            return GridScorer(self._factors(), weights, unit_pairs=self.unit_pairs)
+
+        if not self.derived("grid_scorer", make).is_of(weights):
+            self.forget()
+        return self.derived("grid_scorer", make)
 
     def _tiles(self, ids: Tensor | None, offset: Tensor | None, size: int) -> Sequence[Tile]:
         if offset is None:

@@ -1,8 +1,11 @@
-"""The softmax's denominator over any number of pairs, with its gradient, in bounded memory.
+"""The cross-entropy over any number of pairs, with its gradient, in bounded memory.
 
 The logit of image i and pair c is ``(q_i . u_c) / |M u_c| + offset_c``. A first sweep over the tiles finds each
 image's log-sum-exp. A second one, which needs that, finds all gradients. Both run in the forward call, so no
 autograd graph outlives it, and the next step can use the same memory.
+
+The sweeps leave out each image's label. Its logit is computed once, outside, and serves both the numerator and the
+denominator: two roundings of it would leave a gradient of their difference, which drowns that of a small loss.
 """
 
 import math
@@ -12,6 +15,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
@@ -36,9 +40,11 @@ class Workspace:
         return self._values[:count]
 
 
-def mean_logsumexp(
+def tiled_cross_entropy(
     factors: Factors,
     images: Tensor,
+    label_logits: Tensor,
+    label_places: Tensor,
     tiles: Sequence[Tile],
     *,
     budget: int,
@@ -46,26 +52,28 @@ def mean_logsumexp(
     product_dtype: torch.dtype | None = None,
     team: Team = ALONE,
 ) -> Tensor:
-    """The mean over ``images [B, D]`` of the log-sum-exp, over the tiles' pairs, of ``image . z / |z| + offset``.
+    """The mean cross-entropy of ``images [B, D]``, whose logit for a pair of the tiles is ``image . z / |z| + offset``.
 
     Args:
+        label_logits: ``[B]``, each image's logit for its label.
+        label_places: ``[B]``, where the labels are among the tiles' pairs, as their ``locate`` takes it.
         budget: Bytes for keeping the first sweep's exponentials. Tiles beyond it compute theirs again.
         product_dtype: A half-precision type for the matrix products. Sums stay in the factors' type.
         team: Its processes pass the same arguments, split the tiles and all get the whole result.
     """
     *parts, matrix = factors.augmented()
-    inputs = (images.to(matrix.dtype) @ matrix, matrix, *parts)
+    inputs = (label_logits, images.to(matrix.dtype) @ matrix, matrix, *parts)
     wants_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    plan = _Plan(
-        team.share(tiles), factors.prefers_gram, budget if wants_gradient else 0, workspace, product_dtype, team
-    )
-    result: Tensor = _MeanLogSumExp.apply(plan, wants_gradient, *inputs)
+    budget = budget if wants_gradient else 0
+    plan = _Plan(team.share(tiles), label_places, factors.prefers_gram, budget, workspace, product_dtype, team)
+    result: Tensor = _CrossEntropy.apply(plan, wants_gradient, *inputs)
     return result
 
 
 @dataclass(frozen=True)
 class _Plan:
     tiles: Sequence[Tile]
+    label_places: Tensor
     use_gram: bool
     budget: int
     workspace: Workspace
@@ -73,16 +81,17 @@ class _Plan:
     team: Team
 
 
-class _MeanLogSumExp(torch.autograd.Function):
+class _CrossEntropy(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, plan: _Plan, wants_gradient: bool, queries: Tensor, matrix: Tensor, *parts: Tensor) -> Tensor:
+    def forward(ctx: Any, plan: _Plan, wants_gradient: bool, label_logits: Tensor, *inputs: Tensor) -> Tensor:
+        queries, matrix, *parts = inputs
         sweeps = _Sweeps(plan, queries, matrix, Primitives(*parts))
-        total = plan.team.stack(sweeps.logsumexp()).logsumexp(dim=0)
+        others = plan.team.stack(sweeps.logsumexp()).logsumexp(dim=0)
         if wants_gradient:
-            gradients = sweeps.gradients(total)
+            gradients = sweeps.gradients(torch.logaddexp(others, label_logits))
             plan.team.sum_(gradients)
-            ctx.save_for_backward(*gradients)
-        return total.mean()
+            ctx.save_for_backward(-(others - label_logits).sigmoid() / len(others), *gradients)
+        return -F.logsigmoid(label_logits - others).mean()
 
     @staticmethod
     @once_differentiable
@@ -123,7 +132,7 @@ class _Sweeps:
             self.folded_gram = self.gram * self.folding
 
     def logsumexp(self) -> Tensor:
-        """``[B]``, over this process's tiles."""
+        """``[B]``, over this process's tiles, without the labels."""
         batch = len(self.queries)
         peak = self.queries.new_full((batch,), torch.finfo(self.queries.dtype).min)
         total = torch.zeros_like(peak)
@@ -190,7 +199,11 @@ class _Sweeps:
             self._multiply(z.T, u, moment, add=1)
 
     def _logits(self, tile: Tile, u: Tensor, inverse_norm: Tensor, out: Tensor) -> Tensor:
-        return self._multiply(u, self.queries.T, out).mul_(inverse_norm).add_(tile.offset.reshape(-1, 1))
+        logits = self._multiply(u, self.queries.T, out).mul_(inverse_norm).add_(tile.offset.reshape(-1, 1))
+        rows = tile.locate(self.plan.label_places)[None]
+        return logits.scatter_add_(
+            0, rows.clamp(min=0), logits.new_zeros(rows.shape).masked_fill_(rows >= 0, -math.inf)
+        )
 
     def _exponentiate(self, logits: Tensor, peak: Tensor) -> Tensor:
         return logits.sub_(peak).clamp_(min=self.floor).exp_()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
@@ -25,6 +26,13 @@ class GridTile:
     states: slice
     objects: slice
     offset: Tensor
+    num_objects: int
+
+    def locate(self, places: Tensor) -> Tensor:
+        """The rows in this tile of the pairs whose ids are ``places [B]``, or -1 for those outside it."""
+        height, width = self.offset.shape
+        down, across = places // self.num_objects - self.states.start, places % self.num_objects - self.objects.start
+        return (down * width + across).where((down >= 0) & (down < height) & (across >= 0) & (across < width), -1)
 
     def fill(self, parts: Primitives, hidden: Tensor, u: Tensor) -> None:
         """Write ``relu(a_s + b_o)`` and ``u``, ``[T, H]`` each. They may be one buffer."""
@@ -41,11 +49,17 @@ class GridTile:
 
 @dataclass(frozen=True)
 class ListTile:
-    """Any pairs, by their ``[T]`` state and object indices."""
+    """Any pairs, by their ``[T]`` state and object indices: the part of a longer list that begins at ``start``."""
 
     states: Tensor
     objects: Tensor
     offset: Tensor
+    start: int
+
+    def locate(self, places: Tensor) -> Tensor:
+        """The rows in this tile of the pairs at ``places [B]`` of the list, or -1 for those outside it."""
+        rows = places - self.start
+        return rows.where((rows >= 0) & (rows < len(self.offset)), -1)
 
     def fill(self, parts: Primitives, hidden: Tensor, u: Tensor) -> None:
         torch.index_select(parts.a, 0, self.states, out=hidden).add_(parts.b.index_select(0, self.objects)).relu_()
@@ -70,14 +84,17 @@ def grid_tiles(offset: Tensor, size: int) -> Sequence[Tile]:
         for top in range(0, num_states, height)
         for left in range(0, num_objects, width)
     ]
-    return [GridTile(states, objects, offset[states, objects]) for states, objects in cuts]
+    return [GridTile(states, objects, offset[states, objects], num_objects) for states, objects in cuts]
 
 
 def list_tiles(ids: Tensor, offset: Tensor, num_objects: int, size: int) -> Sequence[Tile]:
     """Cover the pairs ``ids [P]``, whose offsets are ``offset [P]``, with even tiles of at most ``size`` pairs."""
     count = math.ceil(len(ids) / size)
-    parts = zip(ids.tensor_split(count), offset.tensor_split(count), strict=True)
-    return [ListTile(part // num_objects, part % num_objects, part_offset) for part, part_offset in parts]
+    parts = ids.tensor_split(count)
+    return [
+        ListTile(part // num_objects, part % num_objects, offset[start : start + len(part)], start)
+        for part, start in zip(parts, accumulate(map(len, parts), initial=0), strict=False)
+    ]
 
 
 def default_tile_size(device: torch.device, width: int) -> int:

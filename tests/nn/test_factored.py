@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch_geometric.nn import GraphConv
 
-from cocge_pyg import CocgeError, Execution
+from cocge_pyg import CocgeError, Execution, GCNEncoder
 from cocge_pyg.nn.embedder import GraphEmbedder
 from tests.helpers import loss_and_gradients, make_batch, make_model, make_space, make_words, spaces
 
@@ -115,6 +115,33 @@ def test_low_precision_holds_at_the_sharpest_setting(rho, aligned, precision, to
     assert low_loss.item() == pytest.approx(loss.item(), abs=tolerance)
     for low, full in zip(low_gradients, gradients, strict=True):
         assert (low - full).norm() < 10 * tolerance * full.norm()
+
+
+@pytest.mark.parametrize("negatives", [0, 40])
+@pytest.mark.parametrize(("precision", "rounding"), [("float32", 2e-6), ("float16", 1e-3)])
+@pytest.mark.parametrize("wanted", [1e-2, 2e-4, 1e-6])
+def test_the_gradient_keeps_its_precision_as_the_loss_falls(wanted, precision, rounding, negatives):
+    space = make_space(12, 15)
+    graph = GraphEmbedder(space, *make_words(space, 32), GCNEncoder(32, 48, 64).double())
+    with torch.no_grad():  # Spread the pairs, as training does.
+        graph.encoder.conv2.bias -= graph._factors().embed_pairs(space.pair_ids).mean(dim=0)
+        labels = space.seen_ids[:16]
+        images = graph.scorer(torch.eye(64).double(), Execution())(labels).T * 10
+    ids = torch.cat([space.seen_ids, (~space.seen_mask).nonzero()[:negatives, 0]]) if negatives else None
+
+    def step(graph, images, **execution):
+        images = images.clone().requires_grad_()
+        offset = images.new_zeros(len(ids) if negatives else space.grid_size)
+        loss = graph.cross_entropy(images, labels, ids, offset, Execution(**execution))
+        return loss.item(), torch.autograd.grad(loss, [images, *graph.parameters()])
+
+    while (exact := step(graph, images, path="gcnconv"))[0] > wanted:
+        images = images * 1.1
+    low = step(copy.deepcopy(graph).float(), images.float(), path="factored", tile=20, precision=precision)
+    tolerance = rounding * float(images[0].norm())  # That of the largest logit, which is 25 to 100.
+    assert low[0] == pytest.approx(exact[0], rel=tolerance)
+    for rounded, full in zip(low[1], exact[1], strict=True):
+        assert (rounded - full).norm() < tolerance * full.norm()
 
 
 @pytest.mark.parametrize(
