@@ -26,6 +26,7 @@ class CaptionConfig:
     disc_weight: NonNegativeFloat = 1.0
 
     columns: tuple[str, ...] = ()
+    skip_bad_rows: bool = False
     backbone: str = "facebook/dinov2-small"
     image_size: PositiveInt | None = None
     grid: PositiveInt = 4

@@ -1,22 +1,28 @@
 """Images with their captions, from Karpathy's JSON, COCO's annotations or a table."""
 
 import hashlib
-import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cocge_pyg.captioning.annotations import annotation_rows
 from cocge_pyg.captioning.tokens import Words, split_caption
+from cocge_pyg.data.columns import column_key
+from cocge_pyg.data.copies import copies_across_splits, copy_keys, joined_keys
 from cocge_pyg.data.dataset import SPLITS
-from cocge_pyg.data.delimited import column_key, read_columns
-from cocge_pyg.data.labels import group_name, split_name
+from cocge_pyg.data.folders import read_tables, tables_in
+from cocge_pyg.data.labels import empty_cells, group_name, split_name, unknown_split
 from cocge_pyg.data.paths import FileFinder, plain_path
+from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
+from cocge_pyg.data.tables import Table, is_json_records, parse_json
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.errors import CocgeError, unknown
 
 _COLUMNS = ("image", "caption", "split", "group")
-_MOST_WORDS, _MOST_HELD_OUT, _PROBLEMS_SHOWN = 200, 5000, 5
+_MOST_WORDS, _MOST_HELD_OUT = 200, 5000
+_CAPTION_NUMBER = re.compile(r"(\.\w+)#\d+$")
 
 
 @dataclass(frozen=True)
@@ -61,32 +67,56 @@ class _Row(NamedTuple):
 
 
 def read_captions(
-    path: str | Path, images: str | Path | None = None, columns: Sequence[str] = (), *, also_in: Path | None = None
+    path: str | Path,
+    images: str | Path | None = None,
+    columns: Sequence[str] = (),
+    *,
+    skip_bad_rows: bool = False,
+    earlier: CaptionData | None = None,
 ) -> CaptionData:
     """Without a validation split, a tenth of the training images is held out; without any split, another for the test.
 
     Args:
-        images: The images' folder; by default the file's own, ``images`` in it, or ``also_in``.
+        images: The images' folder, in which they are also found by name or stem. By default it is the file's own
+            folder, ``images`` in it, or that of ``earlier``.
+        skip_bad_rows: Log the rows and images that cannot be used and leave them out, in place of an error.
+        earlier: A run's data. If it has the same images and agrees with any given split, its split is kept.
     """
-    path, problems = Path(path), list[str]()
-    if path.suffix.lower() == ".json":
-        rows = list(_json_rows(path, problems))
+    path = Path(path)
+    root = path if path.is_dir() else path.parent
+    cells, problems = _table(path, root, columns)
+    rows = [_Row(where, _CAPTION_NUMBER.sub(r"\1", image), *others) for where, (image, *others) in cells]
+    finder = _finder(root, rows, earlier) if images is None else FileFinder(Path(images), search=True)
+    captions, first = _grouped(rows, finder, problems)
+    if skip_bad_rows:
+        problems += unreadable_images(list(first), [finder.folder / image for image in first])
+        dropped = {problem.image for problem in problems}
+        first = {image: row for image, row in first.items() if image not in dropped}
+        refuse([replace(problem, skippable=False) for problem in problems if not (first and problem.skippable)])
+        warn(describe_left_out(problems))
     else:
-        cells, problems = read_columns(path, _wanted(columns), max(2, len(columns)), prose=True)
-        rows = [_Row(where, *values) for where, values in cells]
-    folder = _image_folder(path, rows, also_in) if images is None else Path(images)
-    captions, first = _grouped(rows, folder, problems)
-    if problems:
-        more = len(problems) - _PROBLEMS_SHOWN
-        raise CocgeError(" ".join(problems[:_PROBLEMS_SHOWN]) + f" There are {more} more problems." * (more > 0))
-    members = _with_held_out(first)
+        refuse(problems)
+    copies = dict(zip(first, copy_keys([finder.folder / image for image in first]), strict=True))
+    members = _earlier_split(first, earlier) or _with_held_out(first, copies)
     if min(len(members["train"]), len(members["val"])) < 2:
         raise CocgeError(f"{path}: training and validation each need two images or more. Add some.")
+    warn(copies_across_splits(members, copies))
     splits = {
         name: CaptionSplit(tuple(names), tuple(tuple(captions[image]) for image in names))
         for name, names in members.items()
     }
-    return CaptionData(folder, splits)
+    return CaptionData(finder.folder, splits)
+
+
+def _table(path: Path, root: Path, columns: Sequence[str]) -> Table:
+    if path.suffix.lower() == ".json" and not is_json_records(text := read_text(path)):
+        return annotation_rows(parse_json(text, path), path)
+    tables = tables_in(path, "captions") if path.is_dir() else [path]
+    if not tables:
+        raise CocgeError(f"{path} holds no captions.csv or metadata.jsonl. Give the file of captions itself.")
+    if tables[0] != path and tables[0].suffix == ".json":
+        return _table(tables[0], root, columns)
+    return read_tables(root, tables, _wanted(columns), max(2, len(columns)), prose=True)
 
 
 def _wanted(columns: Sequence[str]) -> list[str]:
@@ -99,107 +129,74 @@ def _wanted(columns: Sequence[str]) -> list[str]:
     return [*names, *_COLUMNS[len(names) :]]
 
 
-def _image_folder(path: Path, rows: Sequence[_Row], also_in: Path | None) -> Path:
-    finders = [FileFinder(folder) for folder in (path.parent, path.parent / "images", also_in) if folder]
-    return max(finders, key=lambda files: sum(files.find(row.image) is not None for row in rows[:100])).folder
+def _finder(root: Path, rows: Sequence[_Row], earlier: CaptionData | None) -> FileFinder:
+    finders = [FileFinder(root), FileFinder(root / "images")]
+    if earlier is not None and earlier.image_folder.is_dir():
+        finders.append(FileFinder(earlier.image_folder, search=True))
+    sample = [row.image for row in rows[:100]]
+    return max(finders, key=lambda finder: sum(len(files) == 1 for files in finder.find_all(sample).values()))
 
 
-def _grouped(rows: Sequence[_Row], folder: Path, problems: list[str]) -> tuple[dict[str, list[Words]], dict[str, _Row]]:
+def _grouped(
+    rows: Sequence[_Row], finder: FileFinder, problems: list[Problem]
+) -> tuple[dict[str, list[Words]], dict[str, _Row]]:
     """Each image's captions, and its first row with the split's usual name."""
     captions: dict[str, list[Words]] = {}
     first: dict[str, _Row] = {}
     groups: dict[str, _Row] = {}
-    files, found, spellings = FileFinder(folder), dict[str, str | None](), dict[str, str]()
+    found, spellings = finder.find_all(row.image for row in rows), dict[str, str]()
+    names = {
+        written: spellings.setdefault(plain_path(finder.folder / files[0]), files[0])
+        for written, files in found.items()
+        if len(files) == 1
+    }
     has_splits = any(row.split for row in rows)
     for row in rows:
-        words, split = split_caption(row.caption), split_name(clean_name(row.split)).replace("restval", "train")
-        group = group_name(row.group)
-        if is_new := row.image not in found:
-            name = files.find(row.image)
-            found[row.image] = name and spellings.setdefault(plain_path(folder / name), name)
+        words, group = split_caption(row.caption), group_name(row.group)
+        split = "train" if row.split.lower() == "restval" else split_name(clean_name(row.split))
         if not row.image or not words:
-            problems.append(f"{row.where}: no {'caption' if row.image else 'image'}. Fill that in, or remove it.")
+            problems.append(empty_cells(row.where, ["caption" if row.image else "image"]))
         elif len(words) > _MOST_WORDS:
-            problems.append(f"{row.where}: the caption has {len(words)} words. Keep {_MOST_WORDS} at most.")
+            finding, cure = f"the caption has {len(words)} words", f"Keep {_MOST_WORDS} at most."
+            problems.append(Problem(row.where, finding, cure, "captions are too long"))
         elif has_splits and split not in SPLITS:
-            problems.append(f"{row.where}: the split is {row.split!r}. Write train, val or test.")
-        elif (image := found[row.image]) is None:
-            if is_new:
-                problems.append(f"{row.where}: there is no file {folder / row.image}. Correct that, or give --images.")
+            problems.append(unknown_split(row.where, row.split))
+        elif (image := names.get(row.image)) is None:
+            problems.append(finder.problem(row.where, row.image, found[row.image]))
         elif (earlier := first.setdefault(image, row._replace(split=split, group=group))).split != split:
-            problems.append(f"{row.where}: {image} has another split at {earlier.where}. Keep an image in one split.")
+            finding, cure = f"{image} has another split at {earlier.where}", "Keep an image in one split."
+            problems.append(Problem(row.where, finding, cure, "rows contradict an earlier row", image=image))
         elif group and (earlier := groups.setdefault(group, first[image])).split != split:
-            problems.append(f"{row.where}: the group {group!r} has another split at {earlier.where}. Keep it in one.")
+            finding, cure = f"the group {group!r} has another split at {earlier.where}", "Keep it in one."
+            problems.append(Problem(row.where, finding, cure, "rows contradict their group", skippable=False))
         else:
             captions.setdefault(image, []).append(words)
     return captions, first
 
 
-def _with_held_out(rows: dict[str, _Row]) -> dict[str, list[str]]:
-    """By whole groups. The names decide, so that runs with other seeds share their test images."""
+def _earlier_split(rows: dict[str, _Row], earlier: CaptionData | None) -> dict[str, list[str]] | None:
+    if earlier is None:
+        return None
+    stored = {image: name for name, split in earlier.splits.items() for image in split.images}
+    gives_val = any(row.split == "val" for row in rows.values())
+    is_same = stored.keys() == rows.keys() and all(
+        row.split in ("", stored[image]) or (not gives_val and (row.split, stored[image]) == ("train", "val"))
+        for image, row in rows.items()
+    )
+    return {name: list(split.images) for name, split in earlier.splits.items()} if is_same else None
+
+
+def _with_held_out(rows: dict[str, _Row], copies: dict[str, str]) -> dict[str, list[str]]:
+    """By whole groups, with their copies. The names decide, so that runs with other seeds share their test images."""
     members = {name: [image for image, row in rows.items() if (row.split or "train") == name] for name in SPLITS}
+    dealt = members["train"]
     groups: dict[bytes, list[str]] = {}
-    for image in members["train"]:
-        groups.setdefault(hashlib.sha256((rows[image].group or image).encode(errors="replace")).digest(), []).append(
-            image
-        )
-    pool, count = [groups[key] for key in sorted(groups)], max(2, min(_MOST_HELD_OUT, len(members["train"]) // 10))
+    keys = joined_keys([rows[image].group or image for image in dealt], [copies[image] for image in dealt])
+    for image, key in zip(dealt, keys, strict=True):
+        groups.setdefault(hashlib.sha256(key.encode(errors="replace")).digest(), []).append(image)
+    pool, count = [groups[key] for key in sorted(groups)], max(2, min(_MOST_HELD_OUT, len(dealt) // 10))
     for name in () if members["val"] else ("val",) if any(row.split for row in rows.values()) else ("val", "test"):
         while pool and len(members[name]) < count:
             members[name] += pool.pop()
     members["train"] = [image for group in pool for image in group]
     return {name: sorted(images) for name, images in members.items()}
-
-
-def _json_rows(path: Path, problems: list[str]) -> Iterator[_Row]:
-    try:
-        content = json.loads(read_text(path))
-    except CocgeError:
-        raise
-    except (ValueError, RecursionError) as error:
-        where = f"{path}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else str(path)
-        raise CocgeError(f"{where}: not valid JSON ({getattr(error, 'msg', 'unreadable')}). Correct it.") from error
-    if not isinstance(content, dict) or not isinstance(content.get("images"), list):
-        raise CocgeError(f"{path} has no list of \"images\". Give Karpathy's or COCO's JSON, or a CSV file.")
-    is_coco = isinstance(content.get("annotations"), list)
-    return (_coco_rows if is_coco else _karpathy_rows)(content, path, problems)
-
-
-def _field(entry: object, name: str, kind: Any, where: str, problems: list[str]) -> Any:
-    value = entry.get(name) if isinstance(entry, dict) else None
-    if isinstance(value, kind) and value != []:
-        return value
-    problems.append(f'{where}: "{name}" is missing, empty or of the wrong type. Correct it, or remove the entry.')
-    return None
-
-
-def _karpathy_rows(content: dict[str, Any], path: Path, problems: list[str]) -> Iterator[_Row]:
-    for index, image in enumerate(content["images"]):
-        where = f"{path}, images[{index}]"
-        if (name := _field(image, "filename", str, where, problems)) is None:
-            continue
-        name = f"{image['filepath']}/{name}" if image.get("filepath") else name
-        for number, sentence in enumerate(_field(image, "sentences", list, where, problems) or []):
-            place = f"{where}.sentences[{number}]"
-            tokens = sentence.get("tokens") if isinstance(sentence, dict) else None
-            is_split = isinstance(tokens, list) and all(isinstance(token, str) for token in tokens)
-            text = " ".join(tokens) if tokens and is_split else _field(sentence, "raw", str, place, problems)
-            if text is not None:
-                yield _Row(place, name, text, str(image.get("split") or ""))
-
-
-def _coco_rows(content: dict[str, Any], path: Path, problems: list[str]) -> Iterator[_Row]:
-    names: dict[str, str | None] = {}
-    for index, image in enumerate(content["images"]):
-        where = f"{path}, images[{index}]"
-        if (key := _field(image, "id", int | str, where, problems)) is not None:
-            if str(key) in names:
-                problems.append(f"{where}: an earlier image has the id {key!r} too. Give each its own.")
-            names[str(key)] = _field(image, "file_name", str, where, problems)
-    for index, note in enumerate(content["annotations"]):
-        where = f"{path}, annotations[{index}]"
-        key, text = _field(note, "image_id", int | str, where, problems), _field(note, "caption", str, where, problems)
-        if key is not None and str(key) not in names:
-            problems.append(f"{where}: no image has the id {key!r}. Add the image, or remove the annotation.")
-        elif text is not None and (name := names.get(str(key))) is not None:
-            yield _Row(where, name, text, "")

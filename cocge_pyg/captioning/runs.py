@@ -1,5 +1,6 @@
 """The files of a captioning run's folder."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from cocge_pyg._utils.storage import read_json, restoring, write_json
@@ -47,6 +48,10 @@ class CaptionFolder(RunFiles):
         folder = self.data_path() if images is None else Path(images)
         if not folder.is_dir():
             raise CocgeError(f"{folder} is missing. Say where the run's images are now with --images.")
+        return replace(self.stored_data(), image_folder=folder)
+
+    def stored_data(self) -> CaptionData:
+        """The run's copy of its captions and split, whether or not the images are still there."""
         record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)
         with restoring(self.split):
             splits = {
@@ -56,7 +61,7 @@ class CaptionFolder(RunFiles):
                 )
                 for name in SPLITS
             }
-        return CaptionData(folder, splits)
+        return CaptionData(self.data_path(), splits)
 
     def _is_finished(self) -> bool:
         return self.model.exists()

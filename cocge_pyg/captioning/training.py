@@ -45,15 +45,21 @@ def train_captioner(
     """Train the judges and the captioner into the folder ``out``.
 
     Args:
-        data: Karpathy's JSON, COCO's annotations, or a table with the columns ``image`` and ``caption``.
+        data: A table with the columns ``image`` and ``caption``, Hugging Face's imagefolder, Flickr's token file,
+            Karpathy's JSON or COCO's annotations.
+        out: The run folder to write.
         config: By default the resumed run's, or else that of ``start_from``.
         images: Their folder; by default the file's own, or ``images`` in it.
         start_from: Another run on the same data. Its stages are taken over where their settings agree.
+        resume: Go on from the last whole epoch, or start if there is none.
+        overwrite: Replace the run in ``out``.
+        progress: Show progress bars.
     """
     folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
     config = config or starting_config(out, donated_config(start_from), resume)
     earlier = folder if resume and folder.description.exists() else donor
-    captions = read_captions(data, images, config.columns, also_in=earlier.data_path() if earlier else None)
+    stored = earlier.stored_data() if earlier and earlier.split.exists() else None
+    captions = read_captions(data, images, config.columns, skip_bad_rows=config.skip_bad_rows, earlier=stored)
     with folder.locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)

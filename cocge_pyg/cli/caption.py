@@ -15,7 +15,7 @@ from cocge_pyg.cli.output import json_list, show, show_answers, show_table, want
 if TYPE_CHECKING:
     from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation
 
-_FLAGS = ("captioner", "objective", "disc_weight", "columns", "backbone", "seed", "device")
+_FLAGS = ("captioner", "objective", "disc_weight", "columns", "skip_bad_rows", "backbone", "seed", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +46,10 @@ def _add_run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", type=Path, help="Karpathy's or COCO's JSON, or a CSV of image,caption")
-    parser.add_argument("--images", type=Path, metavar="FOLDER", help="default: DATA's folder, or images in it")
+    parser.add_argument(
+        "data", metavar="DATA", type=Path, help="a table of image,caption, or Karpathy's or COCO's JSON"
+    )
+    flags.add_label_reading(parser)
     parser.add_argument("--columns", metavar="IMAGE,CAPTION", help="your names for the columns")
     flags.add_backbone(parser)
     parser.add_argument("--start-from", type=Path, metavar="RUN", help="take over another run's settings and stages")
@@ -121,7 +123,7 @@ def _train(args: argparse.Namespace) -> None:
         args.data,
         args.out,
         _config(args, starting_config(args.out, donated_config(args.start_from), args.resume)),
-        images=args.images,
+        images=args.image_folder,
         start_from=args.start_from,
         resume=args.resume,
         overwrite=args.overwrite,

@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import show, show_table
+from cocge_pyg.cli.output import one_line, show, show_table
 from cocge_pyg.cli.train import add_data_arguments, config_from
 from cocge_pyg.errors import CocgeError
 
@@ -35,12 +35,18 @@ def run(args: argparse.Namespace) -> None:
         }
         pairs = [{"pair": pair, "images": count} for pair, count in sorted(found.counts.items())]
         totals = {"factors": found.factors, "images": found.counts.total()}
-        show(json.dumps(totals | {"pairs": pairs, "splits": splits, "problems": found.problems}))
+        faults = {
+            "problems": found.problems,
+            "warnings": found.warnings,
+            "left_out": dataset.left_out if dataset else (),
+        }
+        show(json.dumps(totals | {"pairs": pairs, "splits": splits} | faults))
     else:
         if dataset:
             _show_grid(found)
-            show("\n".join(["", *dataset.describe_splits()]))
-        show("\n".join(["", *found.problems]) if found.problems else "\nNo problems found.")
+            show("\n".join(["", *map(one_line, dataset.describe_splits())]))
+        lines = [*found.problems, *(f"Warning: {warning}" for warning in found.warnings)]
+        show("\n".join(["", *map(one_line, lines or ["No problems found."])]))
     if found.problems:
         raise CocgeError(f"Problems found: {len(found.problems)}. Fix them before training.")
 

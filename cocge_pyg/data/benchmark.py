@@ -8,28 +8,50 @@ from collections import Counter
 from pathlib import Path
 
 from cocge_pyg.core.space import Pair
-from cocge_pyg.data.dataset import SPLITS, Dataset, Split
+from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
+from cocge_pyg.data.problems import Problem, refuse
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.data.torch_files import load_plain
-from cocge_pyg.errors import CocgeError
+from cocge_pyg.errors import CocgeError, listing
 
 logger = logging.getLogger(__name__)
 
 PAIR_FOLDER = "compositional-split-natural"
 METADATA = f"metadata_{PAIR_FOLDER}.t7"
+_ANY_METADATA = "metadata_*.t7"
 
 
-def read_benchmark(root: str | Path) -> Dataset:
-    """Read the pair lists and the metadata under ``root``. No image is opened."""
-    root = Path(root)
-    lists = {split: root / PAIR_FOLDER / f"{split}_pairs.txt" for split in SPLITS}
-    for needed in (*lists.values(), root / METADATA):
+def looks_like_benchmark(path: Path) -> bool:
+    """Whether it is a benchmark's metadata file, or a folder with any of a benchmark's parts."""
+    if not path.is_dir():
+        return path.match(_ANY_METADATA)
+    if (path / METADATA).exists() or (path / PAIR_FOLDER).exists():
+        return True
+    return not (path / "labels.csv").exists() and any([*path.glob(_ANY_METADATA), *path.glob("*/train_pairs.txt")])
+
+
+def read_benchmark(
+    source: str | Path, *, images: Path | None = None, new_names: bool = False, problems: list[Problem] | None = None
+) -> Dataset:
+    """Read the pair lists and the metadata. No image is opened.
+
+    Args:
+        source: The benchmark's folder; or, to choose among several splits, one ``metadata_NAME.t7`` in it.
+        images: The images' folder, if it is not ``images`` in the benchmark's.
+        new_names: Allow states and objects that no training image shows.
+        problems: A list that takes the disagreements between the files, in place of an error.
+    """
+    source = Path(source)
+    metadata = _metadata_file(source)
+    root, name = metadata.parent, metadata.stem.removeprefix("metadata_")
+    lists = {split: root / name / f"{split}_pairs.txt" for split in SPLITS}
+    for needed in (*lists.values(), metadata):
         if not needed.is_file():
             raise CocgeError(
-                f"{needed} is missing. Give a folder with images/, {METADATA} and "
-                f"{PAIR_FOLDER}/{{train,val,test}}_pairs.txt."
+                f"{needed} is missing. Give a folder with images/, {metadata.name} and "
+                f"{name}/{{train,val,test}}_pairs.txt."
             )
-    records = _read_records(root / METADATA)
+    records = _read_records(metadata)
     spellings = [{name.casefold(): name for name in names} for names in zip(*(r[3] for r in records), strict=True)]
     exact = [set(names) for names in zip(*(r[3] for r in records), strict=True)]
 
@@ -40,18 +62,45 @@ def read_benchmark(root: str | Path) -> Dataset:
         return state, object_
 
     lines = {split: {respelled(pair): line for pair, line in read_pairs(path).items()} for split, path in lists.items()}
-    splits = _split_records(root / METADATA, records, lines)
-    _check_primitives(lists, lines, splits["train"])
-    return Dataset(root, root / "images", splits["train"], splits["val"], splits["test"])
+    found: list[Problem] = []
+    splits = _split_records(metadata, records, lines, found)
+    found += [] if new_names else _untrained_names(lists, lines, splits["train"])
+    if problems is None:
+        refuse(found)
+    else:
+        problems += found
+    return Dataset(source, images or root / "images", splits["train"], splits["val"], splits["test"])
+
+
+def _metadata_file(source: Path) -> Path:
+    if source.match(_ANY_METADATA) and not source.is_dir():
+        return source
+    names = {path.stem.removeprefix("metadata_") for path in source.glob(_ANY_METADATA)}
+    with_lists = {path.parent.name for path in source.glob("*/train_pairs.txt")}
+    names = names & with_lists or names or with_lists
+    if len(names) > 1 and PAIR_FOLDER not in names:
+        raise CocgeError(
+            f"{source} holds several splits: {listing(sorted(names))}. "
+            f"Give the metadata of the one to use, such as {source / f'metadata_{min(names)}.t7'}."
+        )
+    return source / (f"metadata_{min(names)}.t7" if len(names) == 1 else METADATA)
 
 
 def read_pairs(path: Path) -> dict[Pair, int]:
-    """Each ``state object`` pair with its line number. Names parted by a tab, comma or semicolon may have spaces."""
+    """Each ``state object`` pair with its line number.
+
+    Names may have spaces if a tab, comma, semicolon or plus sign parts them.
+    """
+    lines = {
+        number: line
+        for number, line in enumerate(read_text(path).split("\n"), start=1)
+        if line.strip(" \t,;") and not line.lstrip().startswith("#")
+    }
+    # In a list of "state object" lines, a plus sign is part of a name.
+    uses_plus = 2 * sum(bool(re.search(r"\w\s*\+\s*\w", line)) for line in lines.values()) > len(lines)
     pairs: dict[Pair, int] = {}
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip(" \t,;") or line.lstrip().startswith("#"):
-            continue
-        names = _fields(line)
+    for number, line in lines.items():
+        names = _fields(line, "\t;,+ " if uses_plus else "\t;, +")
         if not names:
             continue
         if len(names) != 2:
@@ -63,8 +112,8 @@ def read_pairs(path: Path) -> dict[Pair, int]:
     return pairs
 
 
-def _fields(line: str) -> list[str]:
-    for separator in "\t;, ":
+def _fields(line: str, separators: str) -> list[str]:
+    for separator in separators:
         try:
             cells = next(
                 csv.reader([re.sub(r"[^\S\t]", " ", line).strip()], delimiter=separator, skipinitialspace=True)
@@ -102,7 +151,9 @@ def _read_records(path: Path) -> list[_Record]:
     return records
 
 
-def _split_records(path: Path, records: list[_Record], listed: dict[str, dict[Pair, int]]) -> dict[str, Split]:
+def _split_records(
+    path: Path, records: list[_Record], listed: dict[str, dict[Pair, int]], problems: list[Problem]
+) -> dict[str, Split]:
     kept: dict[str, list[tuple[str, Pair]]] = {split: [] for split in SPLITS}
     first_use: dict[str, tuple[int, str]] = {}
     dropped: Counter[Pair] = Counter()
@@ -110,18 +161,21 @@ def _split_records(path: Path, records: list[_Record], listed: dict[str, dict[Pa
         if not any(pair in pairs for pairs in listed.values()):
             dropped[pair] += 1
             continue
-        if pair not in listed[split] and pair not in listed["train"]:
-            raise CocgeError(
-                f"{path}, record {number}: {image} is in {split}, but {split}_pairs.txt lacks its pair "
-                f"{' '.join(pair)!r}. List the pair there, or move the image."
-            )
         earlier, earlier_split = first_use.setdefault(image, (number, split))
-        if earlier_split != split:
-            raise CocgeError(
-                f"{path}, records {earlier} and {number}: {image} is in both {earlier_split} and {split}. "
-                "Keep it in one split."
+        if pair not in listed[split] and pair not in listed["train"]:
+            finding = f"{image} is in {split}, but {split}_pairs.txt lacks its pair {' '.join(pair)!r}"
+            cure, cause = "List the pair there, or move the image.", "images have a pair that their split lacks"
+            problems.append(Problem(f"{path}, record {number}", finding, cure, cause, skippable=False))
+        elif earlier_split != split:
+            where, finding = (
+                f"{path}, records {earlier} and {number}",
+                f"{image} is in both {earlier_split} and {split}",
             )
-        kept[split].append((image, pair))
+            problems.append(
+                Problem(where, finding, "Keep it in one split.", "images are in two splits", skippable=False)
+            )
+        else:
+            kept[split].append((image, pair))
     if dropped:
         example = " ".join(dropped.most_common(1)[0][0])
         logger.warning("%s: left out %d images whose pair is in no list, such as %r.", path, dropped.total(), example)
@@ -131,13 +185,15 @@ def _split_records(path: Path, records: list[_Record], listed: dict[str, dict[Pa
     }
 
 
-def _check_primitives(files: dict[str, Path], listed: dict[str, dict[Pair, int]], train: Split) -> None:
-    for side, kind in enumerate(("state", "object")):
+def _untrained_names(files: dict[str, Path], listed: dict[str, dict[Pair, int]], train: Split) -> list[Problem]:
+    """One problem that lists them all, each with the first line that has it."""
+    places: dict[str, str] = {}
+    for side, kind in enumerate(FACTORS):
         shown = {pair[side] for pair in train.labels}
         for split, pairs in listed.items():
             for pair, line in pairs.items():
                 if pair[side] not in shown:
-                    raise CocgeError(
-                        f"{files[split]}, line {line}: no training image shows the {kind} {pair[side]!r}. "
-                        "Add training images of it, or remove its pairs."
-                    )
+                    places.setdefault(f"the {kind} {pair[side]!r}", f"{files[split].name}, line {line}")
+    finding = f"no training image shows {listing((f'{name} ({place})' for name, place in places.items()), 20)}"
+    cure = "Add training images, or remove those pairs; cocge zero-shot can score such a split as it is."
+    return [Problem(str(files["train"].parent), finding, cure, skippable=False)] if places else []

@@ -51,6 +51,7 @@ class Dataset:
         factors: The user's words for "state" and "object".
         own: Whether it is the user's own labels, which a run keeps a copy of, and not a benchmark.
         vectors: The names' vectors, where they were given in place of a source of word vectors.
+        left_out: Each row that was skipped, with the reason.
     """
 
     source: Path
@@ -61,6 +62,7 @@ class Dataset:
     factors: tuple[str, str] = FACTORS
     own: bool = False
     vectors: Mapping[str, Tensor] | None = None
+    left_out: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -83,6 +85,13 @@ class Dataset:
         return CompositionSpace.from_pairs(
             self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs
         )
+
+    def whole_space(self, world: World) -> CompositionSpace:
+        """As :meth:`space`, but also with the names that only validation or the test has."""
+        seen, others = self.train.pairs, self.val.pairs + self.test.pairs
+        names = CompositionSpace.from_pairs(seen + others)
+        unseen = None if world == "open" else names.encode(others)
+        return CompositionSpace(names.states, names.objects, names.encode(seen), unseen)
 
     def unseen_pairs(self, name: str) -> list[Pair]:
         return sorted(set(self.split(name).pairs) - set(self.train.pairs))
@@ -118,9 +127,11 @@ class Dataset:
         return [self.locate(name) for name in split.images]
 
     def locate(self, name: str) -> Path:
-        path = self.image_folder / name
-        if not path.exists():  # MIT-States' archive has spaces in its folders' names where the metadata has "_".
-            folder, _, file = name.rpartition("/")
-            if (spaced := self.image_folder / folder.replace("_", " ") / file).exists():
-                return spaced
-        return path
+        return self.image_folder / self.name_on_disk(name)
+
+    def name_on_disk(self, name: str) -> str:
+        """MIT-States' archive has spaces in its folders' names where the metadata has underscores."""
+        folder, slash, file = name.rpartition("/")
+        spaced = folder.replace("_", " ") + slash + file
+        is_spaced = spaced != name and not (self.image_folder / name).exists() and (self.image_folder / spaced).exists()
+        return spaced if is_spaced else name

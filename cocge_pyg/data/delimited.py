@@ -1,4 +1,4 @@
-"""Named columns from a delimited text file, as people and spreadsheets save it."""
+"""Named columns from delimited text, as people and spreadsheets save it."""
 
 import csv
 import io
@@ -6,55 +6,52 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cocge_pyg.data.text import clean_name, read_text
-from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.data.columns import TITLE_ROWS, Row, column_key, column_places, header_fit
+from cocge_pyg.data.problems import Problem
+from cocge_pyg.data.text import read_text
+from cocge_pyg.errors import CocgeError
 
 _SEPARATORS = ",;\t|"
-_TITLE_ROWS = 50
-_IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif)\b", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])\b", re.IGNORECASE)
 
 
-def read_columns(
-    path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False
-) -> tuple[list[tuple[str, list[str]]], list[str]]:
-    """Each row's place and its ``wanted`` cells, and the problems of the other rows.
+def delimited_rows(
+    text: str, path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False
+) -> tuple[list[Row], list[Problem]]:
+    """The rows of the file ``path``, whose content is ``text``, and the problems of the other rows.
 
-    The first ``needed`` columns must exist; the others' cells are empty if they do not. Every cell is text.
     A cell with a line break and a separator is taken for a stray quote; in ``prose``, only if it also names an image.
+    A stray quote swallows rows that nobody could list, so it cannot be skipped.
     """
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise CocgeError(f"{path} is a spreadsheet. Save it as CSV.")
-    text = read_text(path)
     separator, header_line, header = _find_header(text, wanted[:needed], path)
     places = column_places(header, wanted, needed, f"{path}, line {header_line}")
     rows, problems = [], []
     try:
         for line, cells in _rows(text, separator):
-            filled = [cell for cell in cells if cell]
+            filled, where = [cell for cell in cells if cell], f"{path}, line {line}"
             is_comment = cells and cells[0].startswith(("#", "```")) and len(filled) == 1
             if line <= header_line or not filled or is_comment or list(map(column_key, cells)) == header:
                 continue
-            if any(cells[len(header) :]):
-                problems.append(
-                    f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
-                    f"Put quotes around a cell that contains {separator!r}."
-                )
-                continue
             values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
-            wrapped = [value for value in values if "\n" in value and separator in value]
-            if any(not prose or _IMAGE_NAME.search(value) for value in wrapped):
-                problems.append(f"{path}, line {line}: a quote runs on into the next rows. Close it, or remove it.")
+            if any(_swallows_rows(cell, separator, is_used=cell in values and not prose) for cell in cells):
+                finding, cure = "a quote runs on into the next rows", "Close it, or remove it."
+                problems.append(Problem(where, finding, cure, "quotes are not closed", skippable=False))
+            elif any(cells[len(header) :]):
+                finding = f"{len(cells)} cells under {len(header)} columns"
+                cure = f"Put quotes around a cell that contains {separator!r}."
+                problems.append(Problem(where, finding, cure, "rows have too many cells"))
             else:
-                rows.append((f"{path}, line {line}", values))
+                rows.append(Row(where, values))
     except _BadQuoteError as error:
-        problems.append(f'{path}, line {error}: a quote is never closed. Close it, or write it as "" inside quotes.')
+        cure = 'Close it, or write it as "" inside quotes.'
+        problems.append(Problem(f"{path}, line {error}", "a quote is never closed", cure, skippable=False))
     return rows, problems
 
 
 def read_grid(path: Path) -> list[tuple[int, list[str]]]:
     """Each row's line and cells, for a table whose columns' names are not known beforehand."""
     text = read_text(path)
-    head = text.split("\n")[:_TITLE_ROWS]
+    head = text.split("\n")[:TITLE_ROWS]
     # In a tie the comma loses, since it may be the decimal mark.
     separator = max(reversed(_SEPARATORS), key=lambda mark: sum(mark in line for line in head))
     try:
@@ -63,29 +60,21 @@ def read_grid(path: Path) -> list[tuple[int, list[str]]]:
         raise CocgeError(f"{path}, line {error}: a quote is never closed. Close it, or remove it.") from error
 
 
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", clean_name(name).casefold()).strip("# ")
+def _swallows_rows(cell: str, separator: str, *, is_used: bool) -> bool:
+    later_lines = cell.partition("\n")[2]
+    return bool(later_lines) and separator in cell and (is_used or _starts_row(later_lines, separator))
 
 
-def column_places(header: list[str], wanted: Sequence[str], needed: int, where: str) -> list[int | None]:
-    places: list[int | None] = []
-    for index, name in enumerate(wanted):
-        count = header.count(column_key(name)) if name else 0
-        if count > 1:
-            raise CocgeError(f"{where}: there are {count} columns {name!r}. Keep one.")
-        if name and not count and index < needed:
-            raise CocgeError(
-                f"{where}: there is no column {name!r}, only {listing(map(repr, filter(None, header)), 12)}. "
-                f"Add a header row, or give your names for {', '.join(wanted[:needed])} with --columns."
-            )
-        places.append(header.index(column_key(name)) if count else None)
-    return places
+def _starts_row(lines: str, separator: str) -> bool:
+    """Whether a whole cell of these lines is an image's path."""
+    cells = (cell.strip() for line in lines.split("\n") if separator in line for cell in line.split(separator))
+    return any((found := _IMAGE_NAME.search(cell)) and found.end() == len(cell) for cell in cells)
 
 
 def _find_header(text: str, needed: Sequence[str], path: Path) -> tuple[str, int, list[str]]:
-    """The separator, line and names of the first row that has most of the needed columns, or else the widest."""
+    """The separator, line and names of the first row that fits best."""
     found = []
-    for number, line in enumerate(text.split("\n")[:_TITLE_ROWS], start=1):
+    for number, line in enumerate(text.split("\n", TITLE_ROWS)[:TITLE_ROWS], start=1):
         for separator in _SEPARATORS:
             try:
                 found += [
@@ -97,10 +86,7 @@ def _find_header(text: str, needed: Sequence[str], path: Path) -> tuple[str, int
                 continue
     if not found:
         raise CocgeError(f"{path} is empty. Write the columns {','.join(needed)}, and a row for each image.")
-    return max(
-        found,
-        key=lambda row: (sum(column_key(name) in row[2] for name in needed), min(len(needed), sum(map(bool, row[2])))),
-    )
+    return max(found, key=lambda row: header_fit(row[2], needed))
 
 
 class _BadQuoteError(Exception):

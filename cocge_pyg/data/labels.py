@@ -3,33 +3,45 @@
 import logging
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.copies import copy_keys, joined_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.paths import FileFinder, plain_path
-from cocge_pyg.data.splitting import assign_splits
+from cocge_pyg.data.problems import Problem, refuse, unreadable_images
+from cocge_pyg.data.splitting import assign_splits, extend_splits
 from cocge_pyg.data.text import clean_name
-from cocge_pyg.errors import CocgeError
+from cocge_pyg.errors import listing
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_NAMES = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
+_SPLIT_NAMES = {"training": "train", "testing": "test"}
+_SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "validate", "dev"), "val")
 _NO_GROUP = {"-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 
 
 def split_name(text: str) -> str:
-    """``Validation`` -> ``val``."""
+    """``Validation`` -> ``val``. Text that names no split stays as it is."""
     name = unicodedata.normalize("NFKC", text).lower().rstrip(".")
-    return _SPLIT_NAMES.get(name, name)
+    return name if name in SPLITS else _SPLIT_NAMES.get(name, text)
 
 
 def group_name(text: str) -> str:
     """Empty for the ways to write "none"."""
     name = clean_name(text).casefold()
     return "" if name in _NO_GROUP else name
+
+
+def unknown_split(where: str, text: str) -> Problem:
+    return Problem(where, f"the split is {text!r}", "Write train, val or test.", "rows have no known split")
+
+
+def empty_cells(where: str, columns: Iterable[str]) -> Problem:
+    return Problem(where, f"no {' and no '.join(columns)}", "Fill that in, or remove the row.", "rows lack a value")
 
 
 @dataclass(frozen=True)
@@ -45,82 +57,143 @@ class Entry:
 
 @dataclass(frozen=True)
 class Labels:
-    """``entries`` are those without a problem of their own. ``factors`` are the user's words for state and object."""
+    """Labelled images before they are split.
+
+    Attributes:
+        entries: One for each image, sorted by its name.
+        factors: The user's words for state and object.
+        problems: What must be mended or skipped.
+        left_out: The problems whose rows have been skipped.
+        has_files: False where a program gave features in place of images.
+    """
 
     source: Path
     image_folder: Path
     entries: Sequence[Entry]
     factors: tuple[str, str] = FACTORS
-    problems: Sequence[str] = field(default_factory=tuple)
+    problems: Sequence[Problem] = ()
+    left_out: Sequence[Problem] = ()
+    has_files: bool = True
 
-    def checked(self, *, from_program: bool = False) -> "Labels":
-        """With one spelling for each label and split, without repeated rows, and with the problems between rows.
+    @property
+    def paths(self) -> list[Path]:
+        return [self.image_folder / entry.image for entry in self.entries]
 
-        Entries ``from_program`` have no files, and their labels are taken as they are.
+    @cached_property
+    def copies(self) -> list[str]:
+        """For each entry, a key that the byte copies of its image share; empty if there are none."""
+        return copy_keys(self.paths) if self.has_files else [""] * len(self.entries)
+
+    def units(self) -> list[str]:
+        """For each entry, a key shared by the entries that must stay in its split: its group, and its copies."""
+        return joined_keys([entry.group for entry in self.entries], self.copies)
+
+    def checked(self, *, from_program: bool = False, as_written: bool = False, search: bool = False) -> "Labels":
+        """With one spelling for each label and split, without repeated rows, and with each row's problems.
+
+        Args:
+            from_program: The entries have no files, and are taken as they are written.
+            as_written: Neither merge labels that differ in letter case, nor look for repeated rows.
+            search: Find images anywhere in the image folder, by name or stem.
         """
-        problems, entries, files = list(self.problems), [], FileFinder(self.image_folder)
-        has_splits = any(entry.split for entry in self.entries)
+        problems, entries, finder = list(self.problems), [], FileFinder(self.image_folder, search=search)
+        found = {} if from_program else finder.find_all(entry.image for entry in self.entries)
         for entry in self.entries:
-            split = split_name(entry.split)
             names = zip(("image", *self.factors), (entry.image, *map(clean_name, entry.pair)), strict=True)
             if empty := [column for column, name in names if not name]:
-                problems.append(f"{entry.where}: no {' and no '.join(empty)}. Fill that in, or remove the row.")
-            elif has_splits and split not in SPLITS:
-                problems.append(f"{entry.where}: the split is {entry.split!r}. Write train, val or test.")
-            elif (image := entry.image if from_program else files.find(entry.image)) is None:
-                problems.append(
-                    f"{entry.where}: there is no file {self.image_folder / entry.image}. "
-                    "Correct the path, or remove the row."
-                )
+                problems.append(empty_cells(entry.where, empty))
+            elif len(files := found.get(entry.image, [entry.image])) != 1:
+                problems.append(finder.problem(entry.where, entry.image, files))
             else:
-                entries.append(replace(entry, image=image, split=split, group=group_name(entry.group)))
-        entries = entries if from_program else _without_repeats(_respelled(entries), self.image_folder, problems)
-        problems += _straddling_groups(entries) + self._unshown_primitives(entries)
+                entries.append(
+                    Entry(entry.where, files[0], entry.pair, split_name(entry.split), group_name(entry.group))
+                )
+        if not (from_program or as_written):
+            entries = _without_repeats(_respelled(entries), self.image_folder, problems)
         if not entries and not problems:
-            problems.append(f"{self.source} has no labelled images. Add some.")
-        return replace(self, entries=sorted(entries, key=lambda entry: entry.image), problems=problems)
+            problems.append(Problem(str(self.source), "it has no labelled images", "Add some.", skippable=False))
+        entries.sort(key=lambda entry: entry.image)
+        return replace(self, entries=entries, problems=problems, has_files=not from_program)
+
+    def decoded(self) -> "Labels":
+        """With a problem for each image that cannot be read."""
+        unreadable = unreadable_images([entry.image for entry in self.entries], self.paths)
+        return replace(self, problems=[*self.problems, *unreadable])
+
+    def without_bad_rows(self) -> "Labels":
+        """Leave out the rows that have a problem, unless no row would remain."""
+        skipped = [problem for problem in self.problems if problem.skippable]
+        images = {problem.image for problem in skipped}
+        entries = [entry for entry in self.entries if entry.image not in images]
+        if not entries:
+            return replace(self, problems=[replace(problem, skippable=False) for problem in self.problems])
+        problems = [problem for problem in self.problems if not problem.skippable]
+        return replace(self, entries=entries, problems=problems, left_out=[*self.left_out, *skipped])
+
+    def with_known_splits(self, kept: Mapping[str, str]) -> "Labels":
+        """If some rows give a split, all must; but beside an earlier run's ``kept`` splits, a cell may be empty."""
+        allowed = (*SPLITS, "") if kept or not any(entry.split for entry in self.entries) else SPLITS
+        entries = [entry for entry in self.entries if entry.split in allowed]
+        problems = [unknown_split(entry.where, entry.split) for entry in self.entries if entry.split not in allowed]
+        problems += _straddling_groups(entries)
+        return replace(self, entries=entries, problems=[*self.problems, *problems])
+
+    def with_trained_names(self, kept: Mapping[str, str]) -> "Labels":
+        """With a problem for each row that has a label which training could not show."""
+        problems = list(self.problems)
+        for side, factor in enumerate(self.factors):
+            known = {e.pair[side] for e in self.entries if kept.get(e.image, e.split) in ("", "train")}
+            cause, cure = f"rows have a {factor} that training lacks", "Move some to train, or remove its rows."
+            problems += [
+                Problem(e.where, f"no training image has the {factor} {e.pair[side]!r}", cure, cause, image=e.image)
+                for e in self.entries
+                if e.pair[side] not in known
+            ]
+        return replace(self, problems=problems)
+
+    def lone_names(self) -> list[Problem]:
+        """A factor with one value has nothing to learn, and usually means a wrong column or folder."""
+        cure = "Give two or more, or check that the right columns or folders are read."
+        return [
+            Problem(str(self.source), f"every image has the {factor} {name!r}", cure, factor, skippable=False)
+            for side, factor in enumerate(self.factors)
+            if len(names := {entry.pair[side] for entry in self.entries}) == 1
+            for name in names
+        ]
 
     def dataset(self, seed: int) -> Dataset:
-        """Split checked labels, keeping any split that they give."""
-        if self.problems:
-            more = len(self.problems) - 1
-            raise CocgeError(
-                self.problems[0] + f" There are {more} more problems: cocge inspect lists all." * (more > 0)
-            )
-        given = [entry.split for entry in self.entries]
-        pairs, groups = [entry.pair for entry in self.entries], [entry.group for entry in self.entries]
-        names = given if "val" in given else assign_splits(pairs, groups, given, seed)
+        """Split checked labels for training. Any problem is an error."""
+        refuse(self.with_known_splits({}).with_trained_names({}).problems)
+        return self.split(seed, {})
+
+    def split(self, seed: int, kept: Mapping[str, str]) -> Dataset:
+        """Keep any split that the rows give, or that an earlier run gave to the images in ``kept``; deal the rest."""
+        names, pairs = [entry.split for entry in self.entries], [entry.pair for entry in self.entries]
+        if kept:
+            names = extend_splits(pairs, self.units(), names, [kept.get(e.image, "") for e in self.entries], seed)
+        elif "val" not in names:
+            names = assign_splits(pairs, self.units(), names, seed)
         train, val, test = (
             Split.of(
                 {entry.image: entry.pair for entry, split in zip(self.entries, names, strict=True) if split == name}
             )
             for name in SPLITS
         )
-        return Dataset(self.source, self.image_folder, train, val, test, self.factors, own=True)
-
-    def _unshown_primitives(self, entries: Sequence[Entry]) -> list[str]:
-        problems = []
-        for side, factor in enumerate(self.factors):
-            known = {entry.pair[side] for entry in entries if entry.split in ("", "train")}
-            for entry in entries:
-                if entry.pair[side] not in known:
-                    known.add(entry.pair[side])
-                    problems.append(
-                        f"{entry.where}: no training image has the {factor} {entry.pair[side]!r}. "
-                        "Move some to train, or remove its rows."
-                    )
-        return problems
+        left_out = tuple(f"{problem.where}: {problem.finding}" for problem in self.left_out)
+        return Dataset(self.source, self.image_folder, train, val, test, self.factors, own=True, left_out=left_out)
 
 
 def _respelled(entries: Sequence[Entry]) -> list[Entry]:
     """Labels that differ only in letter case are one label, under its most common spelling."""
-    usual: list[dict[str, str]] = []
+    usual, merged = list[dict[str, str]](), []
     for side in range(2):
         counts, spellings = Counter(clean_name(entry.pair[side]) for entry in entries), dict[str, str]()
         for name in sorted(sorted(counts, reverse=True), key=lambda name: -counts[name]):
             if spellings.setdefault(name.casefold(), name) != name:
-                logger.warning("The label %r is read as %r.", name, spellings[name.casefold()])
+                merged.append(f"{name!r} is read as {spellings[name.casefold()]!r}")
         usual.append(spellings)
+    if merged:
+        logger.warning("The label %s.", listing(merged))
 
     def respell(pair: Pair) -> Pair:
         return usual[0][clean_name(pair[0]).casefold()], usual[1][clean_name(pair[1]).casefold()]
@@ -128,23 +201,26 @@ def _respelled(entries: Sequence[Entry]) -> list[Entry]:
     return [replace(entry, pair=respell(entry.pair)) for entry in entries]
 
 
-def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[str]) -> list[Entry]:
+def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[Problem]) -> list[Entry]:
     first: dict[str, Entry] = {}
     for entry in entries:
         earlier = first.setdefault(plain_path(folder / entry.image), entry)
-        if replace(entry, where=earlier.where, image=earlier.image) != earlier:
+        if (entry.pair, entry.split, entry.group) != (earlier.pair, earlier.split, earlier.group):
             kind = "label" if entry.pair != earlier.pair else "split" if entry.split != earlier.split else "group"
-            problems.append(f"{entry.where}: {entry.image} has another {kind} at {earlier.where}. Keep one row.")
+            value = {"label": " ".join(entry.pair), "split": entry.split, "group": entry.group}[kind]
+            finding = f"{entry.image} has the {kind} {value!r} here, and another {kind} at {earlier.where}"
+            cause = "rows contradict an earlier row"
+            problems.append(Problem(entry.where, finding, "Keep one row.", cause, image=earlier.image))
     return list(first.values())
 
 
-def _straddling_groups(entries: Iterable[Entry]) -> list[str]:
+def _straddling_groups(entries: Iterable[Entry]) -> Iterator[Problem]:
     by_group: dict[str, dict[str, Entry]] = defaultdict(dict)
     for entry in entries:
-        by_group[entry.group].setdefault(entry.split, entry)
-    return [
-        f"{other.where}: the group {group!r} is in {other.split}, but in {first.split} at {first.where}. "
-        "Keep a group in one split."
-        for group, (first, *others) in ((group, list(found.values())) for group, found in by_group.items() if group)
-        for other in others
-    ]
+        if entry.group and entry.split:
+            by_group[entry.group].setdefault(entry.split, entry)
+    for group, found in by_group.items():
+        first, *others = found.values()
+        for other in others[:1]:
+            finding = f"the group {group!r} is in {other.split}, but in {first.split} at {first.where}"
+            yield Problem(other.where, finding, "Keep a group in one split.", "groups span splits", skippable=False)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
-from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
-from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset
-from cocge_pyg.data.images import find_images
-from cocge_pyg.data.label_tables import read_label_file, read_label_frame
-from cocge_pyg.data.labels import Entry, Labels, split_name
+from cocge_pyg.data.benchmark import looks_like_benchmark, read_benchmark
+from cocge_pyg.data.dataset import SPLITS, Dataset
+from cocge_pyg.data.folders import read_evident_label_folders, tables_in
+from cocge_pyg.data.label_tables import read_label_file, read_label_files, read_label_frame
+from cocge_pyg.data.labels import Entry, Labels
+from cocge_pyg.data.problems import describe_left_out, refuse, warn
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
@@ -20,36 +21,55 @@ DataSource: TypeAlias = Union[str, Path, Dataset, "pandas.DataFrame"]
 def is_benchmark(data: DataSource) -> bool:
     if isinstance(data, Dataset):
         return not data.own
-    return isinstance(data, str | Path) and any((Path(data) / part).exists() for part in (METADATA, PAIR_FOLDER))
+    return isinstance(data, str | Path) and looks_like_benchmark(Path(data))
 
 
-def read_labels(data: DataSource, columns: Sequence[str] = ()) -> Labels:
-    """A table's, those of a folder's ``labels.csv``, or those that the subfolders' names give."""
+def load_labels(
+    data: DataSource, columns: Sequence[str] = (), *, images: str | Path | None = None, skip_bad_rows: bool = False
+) -> Labels:
+    """Labelled images from any source, without splitting them or asking whether they suffice for training.
+
+    Args:
+        data: A table or a pandas frame, a folder with a table or with labelled folders, or a benchmark's folder.
+        columns: The table's names for the image, the two labels and, if it has them, the split and the group.
+        images: The folder in which to find the table's images, by name or stem.
+        skip_bad_rows: Log the rows and images that cannot be used and leave them out, in place of an error.
+    """
+    labels = read_labels(data, columns, images)
+    if skip_bad_rows:
+        labels = labels.decoded().without_bad_rows()
+    refuse(labels.problems)
+    warn(describe_left_out(labels.left_out))
+    return labels
+
+
+def read_labels(data: DataSource, columns: Sequence[str] = (), images: str | Path | None = None) -> Labels:
+    """As :func:`load_labels`, but the rows' problems are returned with the labels."""
+    folder = None if images is None else Path(images).expanduser()
+    if isinstance(data, Dataset):
+        return _labels_of(data)
     if not isinstance(data, str | Path):
         if not hasattr(data, "isna"):
             raise CocgeError(f"The data is a {type(data).__name__}. Give a path or a pandas frame.")
-        return read_label_frame(data, columns)
+        return read_label_frame(data, columns, folder)
     path = Path(data)
     if not path.exists():
-        raise CocgeError(f"{path} is missing. Give a CSV file of labels, or a folder.")
-    table = path / "labels.csv" if path.is_dir() else path
-    return read_label_file(table, columns) if table.exists() else _read_label_folders(path, columns)
+        raise CocgeError(f"{path} is missing. Give a table of labels, or a folder.")
+    if is_benchmark(path):
+        return _labels_of(read_benchmark(path, images=folder, new_names=True))
+    if not path.is_dir():
+        return read_label_file(path, columns, folder)
+    if tables := tables_in(path, "labels"):
+        return read_label_files(path, tables, columns, folder)
+    if folder is not None:
+        raise CocgeError(f"{path} holds no labels.csv whose images --images could find. Give the table itself.")
+    return read_evident_label_folders(path, columns)
 
 
-def _read_label_folders(root: Path, columns: Sequence[str]) -> Labels:
-    entries, problems, paths = [], {}, list(find_images(root))
-    tops = {split_name(path.relative_to(root).parts[0]) for path in paths}
-    has_splits = "train" in tops and tops <= set(SPLITS)
-    for path in paths:
-        folders = list(path.parent.relative_to(root).parts)
-        split = folders.pop(0) if has_splits else ""
-        names = folders[0].split("_") if len(folders) == 1 else folders
-        if len(names) == 2:
-            entries.append(Entry(str(path), path.relative_to(root).as_posix(), (names[0], names[1]), split))
-        else:
-            problems[path.parent] = (
-                f"{path.parent}: its path does not give two labels. Put images in folders named state_object, "
-                "with one underscore, or state/object; or list them in a CSV file."
-            )
-    factors = (columns[1], columns[2]) if len(columns) >= 3 else FACTORS
-    return Labels(root, root, entries, factors, list(problems.values())).checked()
+def _labels_of(dataset: Dataset) -> Labels:
+    entries = [
+        Entry(f"{dataset.source}, {image}", dataset.name_on_disk(image), pair, name)
+        for name in SPLITS
+        for image, pair in zip(dataset.split(name).images, dataset.split(name).labels, strict=True)
+    ]
+    return Labels(dataset.source, dataset.image_folder, entries, dataset.factors).checked(as_written=True)

@@ -2,11 +2,15 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from cocge_pyg.core.space import Pair
 
 PAIR_SHARE = IMAGE_SHARE = 0.125
+HELD_OUT_SHARE = PAIR_SHARE + (1 - 2 * PAIR_SHARE) * IMAGE_SHARE
+# How often over the rows may be counted in the search for pairs to hold out. Only large groups reach it.
+_EFFORT = 20
 
 
 def assign_splits(pairs: Sequence[Pair], groups: Sequence[str], given: Sequence[str], seed: int) -> list[str]:
@@ -15,73 +19,148 @@ def assign_splits(pairs: Sequence[Pair], groups: Sequence[str], given: Sequence[
     Validation and test each take an eighth of the pairs whole, and an eighth of the other pairs' images. Images
     that are ``given`` to the test stay there, and then no others join them.
     """
+    units = _units(groups, (row for row, split in enumerate(given) if split != "test"))
+    pool = _Pool(pairs, units, [split or "train" for split in given], seed)
+    return pool.deal(("val",) if "test" in given else ("val", "test"), least_pairs=1)
+
+
+def extend_splits(
+    pairs: Sequence[Pair], groups: Sequence[str], given: Sequence[str], kept: Sequence[str], seed: int
+) -> list[str]:
+    """As :func:`assign_splits`, where the images with a ``kept`` split stay in it and only the others are dealt.
+
+    A new image follows its group, and a pair that was held out stays held out. A split that is ``given`` for a new
+    image is taken as it is, unless the rows give no validation: then that comes from the new training images.
+    """
+    deals_validation = "val" not in given
+    splits = [old or ("" if new == "train" and deals_validation else new) for old, new in zip(kept, given, strict=True)]
+    trained = {pair for pair, split in zip(pairs, splits, strict=True) if split == "train"}
+    primitives = {primitive for pair in trained for primitive in enumerate(pair)}
+    homes: dict[Pair, list[str]] = defaultdict(list)
+    for pair, split, new in zip(pairs, kept, given, strict=True):
+        if split and pair not in trained and not (split == "test" == new and deals_validation):
+            homes[pair].append(split)
+    rng, free = random.Random(seed), []
+    for unit in _units(groups, range(len(pairs))):
+        places = sorted({splits[row] for row in unit} - {""}, key=("train", "val", "test").index)
+        if not places and all(primitive in primitives for row in unit for primitive in enumerate(pairs[row])):
+            places = [rng.choice(homes[pairs[row]]) for row in unit if pairs[row] in homes]
+        if places:
+            for row in unit:
+                splits[row] = splits[row] or places[0]
+        else:
+            free.append(unit)
+    settled = [pair for pair, split in zip(pairs, splits, strict=True) if split == "train"]
+    pool = _Pool(pairs, free, [split or "train" for split in splits], seed, settled)
+    return pool.deal(("val",) if "test" in given else ("val", "test"), least_pairs=0)
+
+
+def _units(groups: Sequence[str], rows: Iterable[int]) -> list[list[int]]:
     units: dict[str | int, list[int]] = defaultdict(list)
-    for row, (group, split) in enumerate(zip(groups, given, strict=True)):
-        if split != "test":
-            units[group or row].append(row)
-    pool = _Pool(pairs, list(units.values()), [split or "train" for split in given], random.Random(seed))
-    targets = ("val",) if "test" in given else ("val", "test")
-    for _ in range(max(1, round(PAIR_SHARE * len(pool.left)))):
-        for target in targets:
-            pool.hold_out_a_pair(target)
-    for target in targets:
-        pool.hold_out_images(target)
-    return pool.splits
+    for row in rows:
+        units[groups[row] or row].append(row)
+    return list(units.values())
+
+
+@dataclass
+class _Unit:
+    """A group, or an image without one."""
+
+    rows: list[int]
+    counts: Counter[Pair]
+    is_waiting: bool = True
+    drains_a_pair: bool = False
 
 
 class _Pool:
-    """The training images, from which units leave. A unit is a group, or an image without one."""
+    """The training images, from which units leave. The ``settled`` pairs are those of images that cannot leave."""
 
-    def __init__(self, pairs: Sequence[Pair], units: list[list[int]], splits: list[str], rng: random.Random) -> None:
-        self.pairs, self.splits = pairs, splits
+    def __init__(
+        self, pairs: Sequence[Pair], units: list[list[int]], splits: list[str], seed: int, settled: Sequence[Pair] = ()
+    ) -> None:
+        rng = random.Random(seed)
         rng.shuffle(units)
-        self.units: dict[Pair, list[list[int]]] = defaultdict(list)
-        for unit in units:
-            for pair in dict.fromkeys(pairs[row] for row in unit):
+        self.splits, self.all_units = splits, [_Unit(rows, Counter(pairs[row] for row in rows)) for rows in units]
+        self.units: dict[Pair, list[_Unit]] = defaultdict(list)
+        for unit in self.all_units:
+            for pair in unit.counts:
                 self.units[pair].append(unit)
-        self.left = Counter(pairs[row] for unit in units for row in unit)
-        self.at_start = self.left.copy()
-        self.spare_images = self.left.total() // 2
+        self.movable = Counter(pairs[row] for unit in units for row in unit)
+        self.at_start = self.movable + Counter(settled)
+        self.left, self.total = self.at_start.copy(), self.movable.total()
+        self.spare_images, self.effort = self.total // 2, _EFFORT * self.total
         self.partners = Counter(primitive for pair in self.left for primitive in enumerate(pair))
-        order = rng.sample(sorted(self.left), len(self.left))
-        # A primitive that is seen with one partner only cannot be told apart from it, so that is the last resort.
-        self.tries = iter([(pair, 2) for pair in order])
-        self.last_resort, self.served = [(pair, 1) for pair in order], set[str]()
+        whole = sorted(self.movable.keys() - set(settled))
+        self.order = rng.sample(whole, len(whole))
+        self.tries = iter(self.order)
+        # A held-out pair's groups take images of other pairs along, which count towards those pairs' eighth.
+        self.moved, self.taken_along = Counter[str](), Counter[str]()
 
-    def hold_out_a_pair(self, target: str) -> None:
-        for candidates in self.tries, [] if target in self.served else self.last_resort:
-            for pair, least_partners in candidates:
-                rows = [row for unit in self._waiting(pair) for row in unit]
-                gone = [lost for lost, count in self._count(rows).items() if count == self.left[lost]]
-                losses = Counter(primitive for lost in gone for primitive in enumerate(lost))
-                if 0 < len(rows) <= self.spare_images and all(
-                    self.partners[primitive] - count >= least_partners for primitive, count in losses.items()
-                ):
-                    self.partners.subtract(losses)
-                    self.spare_images -= len(rows)
-                    self.served.add(target)
-                    self._move(rows, target)
-                    return
+    def deal(self, targets: Sequence[str], least_pairs: int) -> list[str]:
+        for turn in range(max(least_pairs, round(PAIR_SHARE * len(self.order)))):
+            for target in targets:
+                if not self._hold_out_a_pair(target, self.tries, 2, within_share=True) and turn == 0:
+                    # A primitive that is seen with one partner only cannot be told apart from it: the last resort.
+                    any(self._hold_out_a_pair(target, iter(self.order), partners) for partners in (2, 1))
+        for target in targets:
+            self._hold_out_images(target)
+        return self.splits
 
-    def hold_out_images(self, target: str) -> None:
-        # What a pair gives too much or too little, the next ones make up for.
-        owed = 0.5
-        for pair, units in self.units.items():
-            owed += IMAGE_SHARE * self.at_start[pair] * (self.left[pair] > 0)
+    def _hold_out_a_pair(self, target: str, pairs: Iterator[Pair], partners: int, within_share: bool = False) -> bool:
+        for pair in pairs:
+            units = [unit for unit in self.units[pair] if unit.is_waiting]
+            size = sum(len(unit.rows) for unit in units)
+            exceeds_share = size > self.left[pair] and self.moved[target] + size > HELD_OUT_SHARE * self.total
+            if not 0 < size <= min(self.spare_images, self.effort) or (within_share and exceeds_share):
+                continue
+            self.effort -= size
+            counts: Counter[Pair] = Counter()
             for unit in units:
-                counts = self._count(unit)
-                stays = all(self.left[p] - count >= self.at_start[p] / 3 for p, count in counts.items())
-                if self.splits[unit[0]] == "train" and owed >= 0.5 + len(unit) / 2 and stays:
+                counts.update(unit.counts)
+            if self._keeps_partners(counts, partners):
+                self.spare_images -= size
+                self.taken_along[target] += sum(count for other, count in counts.items() if count < self.left[other])
+                for unit in units:
                     self._move(unit, target)
-                    owed -= len(unit)
+                return True
+        return False
 
-    def _waiting(self, pair: Pair) -> list[list[int]]:
-        return [unit for unit in self.units[pair] if self.splits[unit[0]] == "train"]
+    def _hold_out_images(self, target: str) -> None:
+        # What a pair gives too much or too little, the next ones make up for.
+        owed = 0.5 - min(self.taken_along[target], max(0, self.moved[target] - PAIR_SHARE * self.total))
+        for pair, units in self.units.items():
+            owed += IMAGE_SHARE * self.movable[pair] * (self.left[pair] > 0)
+            for unit in units:
+                if unit.is_waiting and owed >= 0.5 + len(unit.rows) / 2 and self._leaves_enough(unit):
+                    self._move(unit, target)
+                    owed -= len(unit.rows)
+        # A large group is often the only one with some rare pair, which then becomes an unseen pair.
+        for unit in self.all_units:
+            wanted = min(owed - 0.5, HELD_OUT_SHARE * self.total - self.moved[target]) >= len(unit.rows) / 2
+            is_first = not self.moved[target] and len(unit.rows) <= self.total / 3
+            is_mixed = unit.is_waiting and len(unit.counts) > 1
+            if is_mixed and (wanted or is_first) and self._keeps_partners(unit.counts, 1):
+                self._move(unit, target)
+                owed -= len(unit.rows)
 
-    def _count(self, rows: list[int]) -> Counter[Pair]:
-        return Counter(self.pairs[row] for row in rows)
+    def _leaves_enough(self, unit: _Unit) -> bool:
+        """Whether each of its pairs keeps a third of its images. Training only shrinks, so a no is final."""
+        unit.drains_a_pair = unit.drains_a_pair or any(
+            self.left[pair] - count < self.at_start[pair] / 3 for pair, count in unit.counts.items()
+        )
+        return not unit.drains_a_pair
 
-    def _move(self, rows: list[int], target: str) -> None:
-        self.left.subtract(self._count(rows))
-        for row in rows:
+    def _keeps_partners(self, counts: Counter[Pair], least: int) -> bool:
+        gone = (pair for pair, count in counts.items() if count == self.left[pair])
+        losses = Counter(primitive for pair in gone for primitive in enumerate(pair))
+        return all(self.partners[primitive] - count >= least for primitive, count in losses.items())
+
+    def _move(self, unit: _Unit, target: str) -> None:
+        self.left.subtract(unit.counts)
+        self.partners.subtract(
+            primitive for pair in unit.counts if not self.left[pair] for primitive in enumerate(pair)
+        )
+        self.moved[target] += len(unit.rows)
+        unit.is_waiting = False
+        for row in unit.rows:
             self.splits[row] = target

@@ -1,15 +1,44 @@
 """The ``.t7`` files that circulate with the benchmarks, read without running anything in them."""
 
 import posixpath
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.errors import CocgeError, listing
+
+
+class _NumpyType:
+    """Stands in for ``numpy.dtype`` while a file is read, so that no part of numpy is handed the file's arguments."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.code, self.byte_order = code, "="
+
+    def __setstate__(self, state: tuple[object, ...]) -> None:
+        self.byte_order = str(state[1])
+
+
+def _numpy_scalar(kind: _NumpyType, content: bytes = b"") -> object:
+    """A numpy text or number as Python's own."""
+    if not re.fullmatch(r"[USbiuf]\d+", kind.code):
+        raise ValueError(f"GLOBAL numpy.dtype({kind.code}) is neither text nor a number")
+    value = np.frombuffer(content, kind.byte_order + kind.code).item() if content else ""
+    return value.decode() if isinstance(value, bytes) else value
+
+
+_STAND_INS: list[Any] = [
+    (_NumpyType, "numpy.dtype"),
+    (_numpy_scalar, "numpy.core.multiarray.scalar"),
+    (_numpy_scalar, "numpy._core.multiarray.scalar"),
+]
 
 
 def load_plain(path: Path) -> object:
@@ -17,13 +46,18 @@ def load_plain(path: Path) -> object:
     if not path.is_file():
         raise CocgeError(f"{path} is missing. Check the path.")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.serialization.safe_globals(_STAND_INS):
             warnings.filterwarnings("ignore", "Detected pickle protocol")
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged pickle can raise almost anything.
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
+            raise CocgeError(
+                f"{path} holds Python objects ({found[1]}), which are never loaded. "
+                "Save it with tensors, texts, lists and dicts only."
+            ) from error
         raise CocgeError(
-            f"{path}: damaged, or it holds Python objects, which are never loaded. "
-            "Download it again, or save it with tensors, texts, lists and dicts only."
+            wrong_kind(path, "a file of torch.save", accept=["a zip archive"])
+            or f"{path}: damaged, or not written by torch.save with its default protocol. Download or save it again."
         ) from error
 
 

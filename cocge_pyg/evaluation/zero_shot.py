@@ -32,12 +32,17 @@ def evaluate_zero_shot(
     """Score each pair by the cosine between the image and its ``prompt``. The training pairs only say what is seen.
 
     Args:
+        data: Labelled images in any form that training takes. They may have labels that no training image has.
         config: Its ``backbone`` is a SigLIP or a CLIP, whose text tower reads the names or their ``aliases``.
+        split: ``train``, ``val`` or ``test``.
+        topk: An answer is right if the label is among this many best pairs.
+        prompt: The text of a pair, with ``{state}`` and ``{object}`` where its names go.
+        progress: Show a progress bar while the images are encoded.
     """
     if "{state}" not in prompt or "{object}" not in prompt:
         raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
-    dataset, team = open_dataset(data, config), Team(device=choose_device(config.device))
-    part, space = dataset.filled_split(split), dataset.space("open")
+    dataset, team = open_dataset(data, config, new_names=True), Team(device=choose_device(config.device))
+    part, space = dataset.filled_split(split), dataset.whole_space("open")
     if part.features is not None:
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
     check_images_exist(dataset, [part])

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from cocge_pyg._utils.storage import Record, read_json, restoring, write_json
@@ -78,7 +79,8 @@ class RunFolder(RunFiles):
             rows = {
                 name: dict(zip(dataset.split(name).images, dataset.split(name).labels, strict=True)) for name in SPLITS
             }
-            write_json(self.split, {"factors": dataset.factors, **rows}, kind=_SPLIT_KIND, version=_VERSION)
+            left_out = {"left_out": dataset.left_out} if dataset.left_out else {}
+            write_json(self.split, {"factors": dataset.factors, **rows, **left_out}, kind=_SPLIT_KIND, version=_VERSION)
 
     def config(self) -> Config:
         record = self._read_description()
@@ -90,8 +92,14 @@ class RunFolder(RunFiles):
         place = self.data_path() if moved_to is None else Path(moved_to)
         if not place.exists():
             raise CocgeError(f"{place} is missing. Say where the run's data is now with --data.")
-        if not self._read_description().get("own_labels"):
+        if (dataset := self.own_labels()) is None:
             return place
+        return replace(dataset, source=place, image_folder=place if place.is_dir() else place.parent)
+
+    def own_labels(self) -> Dataset | None:
+        """The run's copy of its labels and split, whether or not the images are still there; none for a benchmark."""
+        if not self._read_description().get("own_labels"):
+            return None
         record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)
         with restoring(self.split):
             train, val, test = (
@@ -99,7 +107,9 @@ class RunFolder(RunFiles):
                 for name in SPLITS
             )
             first, second = record["factors"]
-        return Dataset(place, place if place.is_dir() else place.parent, train, val, test, (first, second), own=True)
+            left_out = tuple(record.get("left_out", ()))
+        place = self.data_path()
+        return Dataset(place, place, train, val, test, (first, second), own=True, left_out=left_out)
 
     def read_log(self) -> list[Record]:
         if not self.log.exists():

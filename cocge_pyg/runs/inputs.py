@@ -12,12 +12,10 @@ from cocge_pyg._utils.seeding import seeded
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.backbones.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.config.settings import Config
-from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import check_images, pixel_batches
-from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
-from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.runs.reading import open_dataset as open_dataset
 
 
 class Inputs(Protocol):
@@ -86,18 +84,6 @@ class _Gather(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient[ctx.rows], None, None
-
-
-def open_dataset(data: DataSource, config: Config) -> Dataset:
-    if isinstance(data, Dataset):
-        dataset = data
-    elif isinstance(data, str | Path) and is_benchmark(data):
-        dataset = read_benchmark(data)
-    else:
-        dataset = read_labels(data, config.columns).dataset(config.seed_of_split)
-    if config.features is not None:
-        return with_feature_file(dataset, Path(config.features))
-    return dataset
 
 
 def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:

@@ -34,8 +34,9 @@ logger = logging.getLogger(__name__)
 _STATE_KIND, _STATE_VERSION = "cocge training state", 1
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
 _CALIBRATION = ("bias", "threshold", "calibration_temperature")
+_PLACES = ("features", "images", "split_from")
 # These say when to stop, where files lie and how to compute, but not what.
-_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "features", "words"}
+_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "words", "skip_bad_rows", *_PLACES}
 _FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 
 
@@ -70,9 +71,9 @@ def train(
     folder = RunFolder(out)
     if config is None:
         config = folder.config() if resume and folder.description.exists() else Config.create(default_preset(data))
-    if config.features is not None:
-        config = config.updated(features=Path(config.features).resolve())
-    dataset = open_dataset(data, config)
+    places = {name: place for name in _PLACES if (place := getattr(config, name)) is not None}
+    config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
+    dataset = open_dataset(data, config, resumed=folder if resume else None)
     if len(dataset.val) == 0:
         raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
     if dataset.own:
@@ -111,7 +112,7 @@ def _merit(row: Record) -> tuple[float, float]:
 
 def _check_agreement(config: Config, team: Team) -> None:
     """Machines may keep their files in different places, but must otherwise train the same thing."""
-    settings = {name: value for name, value in config.to_dict().items() if name not in ("features", "words", "device")}
+    settings = {name: value for name, value in config.to_dict().items() if name not in (*_PLACES, "words", "device")}
     digests = team.stack(torch.tensor(derive_seed(settings)))
     if (digests != digests[0]).any():
         raise CocgeError("The processes have different settings. Give all the same flags, also when you resume.")

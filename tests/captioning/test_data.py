@@ -53,7 +53,7 @@ def test_two_spellings_of_a_path_are_one_image(folder):
         ("a.csv", "image,caption\n1.png,a dog\n2.png,...", "line 3: no caption"),
         ("a.csv", "image,caption\n1.png,a dog, running", "line 2: 3 cells under 2 columns"),
         ("a.csv", "image,caption\nnone.png,a dog", "line 2: there is no file"),
-        ("a.csv", "image,text\n1.png,a dog", "no column 'caption'"),
+        ("a.csv", "image,words\n1.png,a dog", "no column 'caption'"),
         ("a.csv", "image,caption,split\n1.png,a,train\n1.png,b,test", "line 3: 1.png has another split"),
         ("a.csv", "image,caption,split\n1.png,a,later", "line 2: the split is 'later'"),
         ("a.csv", "image,caption\n1.png," + "dog " * 201, "line 2: the caption has 201 words"),

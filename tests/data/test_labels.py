@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -84,7 +85,8 @@ def test_every_problem_is_found_at_once_with_its_line(read, tmp_path):
         "pics/é.jpg,pink,hat,test,",
         "pics/d.jpg,red,white,hat,train,g2",
     ]
-    found = {int(text.split("line ")[1].split(":")[0]): text for text in read("\n".join(lines)).problems}
+    problems = read("\n".join(lines)).with_known_splits({}).with_trained_names({}).problems
+    found = {int(problem.where.split("line ")[1]): str(problem) for problem in problems}
     causes = ["no file", "no state", "'holdout'", "another split", "group 'g1'", "state 'pink'", "6 cells"]
     assert sorted(found) == list(range(3, 10))
     assert all(cause in found[line] for line, cause in enumerate(causes, start=3))
@@ -95,7 +97,7 @@ def test_a_frame_reads_like_its_file(read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     read(CLEAN)
     assert rows(read_labels(pandas.read_csv("labels.csv", keep_default_na=False, dtype=str))) == ROWS
-    assert "row 0: a value is missing" in read_labels(pandas.read_csv("labels.csv")).problems[0]
+    assert "row 0: a value is missing" in str(read_labels(pandas.read_csv("labels.csv")).problems[0])
 
 
 def test_both_kinds_of_folders_give_their_labels(data):
@@ -109,7 +111,7 @@ def test_both_kinds_of_folders_give_their_labels(data):
         shutil.move(folder, root / folder.name.replace("_", "/"))
     assert sorted(entry.pair for entry in read_labels(root).entries) == sorted(entry.pair for entry in flat.entries)
     shutil.copytree(root / "red" / "star", root / "light_red_star")
-    assert "light_red_star: its path does not give two labels" in read_labels(root).problems[0]
+    assert re.search("light_red_star/.*: its path does not give two labels", str(read_labels(root).problems[0]))
 
 
 def held(pairs, splits, name):

@@ -1,0 +1,185 @@
+"""From data and settings to three splits, with everything that the user should hear about them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from cocge_pyg.config.settings import Config
+from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg.data.copies import copies_across_splits, copies_with_other_labels, copy_keys
+from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
+from cocge_pyg.data.earlier_split import match_images, splits_by_image
+from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders
+from cocge_pyg.data.labels import Labels
+from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
+from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
+from cocge_pyg.data.splitting import HELD_OUT_SHARE
+from cocge_pyg.data.torch_files import with_feature_file
+from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Reading:
+    """``dataset`` is the split of the rows that can be used, if there are any. ``problems`` forbid training."""
+
+    dataset: Dataset | None
+    factors: tuple[str, str] = FACTORS
+    problems: Sequence[Problem] = ()
+    warnings: list[str] = field(default_factory=list)
+
+
+def open_dataset(
+    data: DataSource, config: Config, *, resumed: RunFolder | None = None, new_names: bool = False
+) -> Dataset:
+    """Read and split the data. A problem is an error, and warnings are logged.
+
+    Args:
+        resumed: The run that is to go on. If the labels are still its own, so is the split, whichever rules dealt it.
+        new_names: Allow labels that no training image has.
+    """
+    reading = read_data(data, config, resumed=resumed, new_names=new_names)
+    refuse(reading.problems)
+    warn(reading.warnings)
+    assert reading.dataset is not None
+    if config.features is not None:
+        return with_feature_file(reading.dataset, Path(config.features))
+    return reading.dataset
+
+
+def read_data(
+    data: DataSource, config: Config, *, resumed: RunFolder | None = None, new_names: bool = False
+) -> Reading:
+    """As :func:`open_dataset`, but the problems and warnings are returned."""
+    if isinstance(data, Dataset):
+        return Reading(data, data.factors)
+    if isinstance(data, str | Path) and is_benchmark(data):
+        return _read_benchmark(Path(data), config, new_names)
+    stored = resumed.own_labels() if resumed and resumed.has_progress and resumed.description.exists() else None
+    try:
+        labels = read_labels(data, config.columns, config.images)
+    except NotLabelFoldersError:
+        if stored is None:
+            raise
+        labels = read_label_folders(Path(str(data)), config.columns)
+    if config.skip_bad_rows:
+        labels = (labels if config.features else labels.decoded()).without_bad_rows()
+    if stored is not None and _is_split_of(stored, labels, config):
+        same = replace(stored, source=labels.source, image_folder=labels.image_folder, factors=labels.factors)
+        return Reading(same, labels.factors, labels.problems)
+    return _split(labels, config, new_names)
+
+
+def copy_warnings(dataset: Dataset, keys: Mapping[str, str] | None = None) -> list[str]:
+    """About photos that are in two splits, or have two labels. ``keys`` are the copy keys, if they are known."""
+    splits = {name: dataset.split(name) for name in SPLITS}
+    labels = {image: pair for split in splits.values() for image, pair in zip(split.images, split.labels, strict=True)}
+    keys = keys or dict(zip(labels, copy_keys(list(map(dataset.locate, labels))), strict=True))
+    images = {name: split.images for name, split in splits.items()}
+    return copies_across_splits(images, keys) + copies_with_other_labels(labels, keys)
+
+
+def _read_benchmark(path: Path, config: Config, new_names: bool) -> Reading:
+    if config.split_from is not None:
+        raise CocgeError(f"{path} is a benchmark, whose split is fixed. Leave out --split-from.")
+    images = None if config.images is None else Path(config.images).expanduser()
+    problems, warnings = list[Problem](), list[str]()
+    dataset = read_benchmark(path, images=images, new_names=new_names, problems=problems)
+    if config.skip_bad_rows and not config.features and dataset.image_folder.is_dir():
+        names = list(splits_by_image(dataset))
+        unreadable = unreadable_images(names, list(map(dataset.locate, names)))
+        warnings += describe_left_out(unreadable)
+        left_out = tuple(f"{problem.where}: {problem.finding}" for problem in unreadable)
+        dataset = replace(_without(dataset, {problem.image for problem in unreadable}), left_out=left_out)
+    if empty := sorted(set(dataset.train.pairs) - set(dataset.train.labels)):
+        count = "1 training pair has" if len(empty) == 1 else f"{len(empty):,} training pairs have"
+        warnings.append(
+            f"{count} no training image, but will count as seen: {listing(map(' '.join, empty))}. "
+            "Add images, or remove such pairs from train_pairs.txt."
+        )
+    return Reading(dataset, dataset.factors, problems, warnings)
+
+
+def _without(dataset: Dataset, images: set[str | None]) -> Dataset:
+    def rest(split: Split) -> Split:
+        rows = [row for row, image in enumerate(split.images) if image not in images]
+        return Split(tuple(split.images[row] for row in rows), tuple(split.labels[row] for row in rows), split.pairs)
+
+    return replace(dataset, train=rest(dataset.train), val=rest(dataset.val), test=rest(dataset.test))
+
+
+def _is_split_of(stored: Dataset, labels: Labels, config: Config) -> bool:
+    rows = {
+        image: (pair, name)
+        for name in SPLITS
+        for image, pair in zip(stored.split(name).images, stored.split(name).labels, strict=True)
+    }
+    gives_val = any(entry.split == "val" for entry in labels.entries)
+    return len(labels.entries) == len(rows) and all(
+        entry.image in rows
+        and entry.pair == rows[entry.image][0]
+        and (
+            config.split_from is not None
+            or entry.split in ("", rows[entry.image][1])
+            or (not gives_val and (entry.split, rows[entry.image][1]) == ("train", "val"))
+        )
+        for entry in labels.entries
+    )
+
+
+def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
+    kept, warnings = _kept_splits(labels, config.split_from) if config.split_from and labels.entries else ({}, [])
+    for check in (Labels.with_known_splits, Labels.with_trained_names)[: 1 if new_names else 2]:
+        labels = check(labels, kept)
+        labels = labels.without_bad_rows() if config.skip_bad_rows else labels
+    if not labels.entries:
+        return Reading(None, labels.factors, labels.problems)
+    dataset = labels.split(config.seed_of_split, kept)
+    warnings += describe_left_out(labels.left_out)
+    warnings += copy_warnings(dataset, {e.image: key for e, key in zip(labels.entries, labels.copies, strict=True)})
+    if not kept and any(entry.group for entry in labels.entries):
+        warnings += _share_warnings(dataset, {entry.split for entry in labels.entries})
+    return Reading(dataset, labels.factors, [*labels.problems, *([] if new_names else labels.lone_names())], warnings)
+
+
+def _kept_splits(labels: Labels, run: str) -> tuple[dict[str, str], list[str]]:
+    """The split that ``run`` gave to each image that it had, and warnings."""
+    folder = RunFolder(Path(run).expanduser())
+    if (earlier := folder.own_labels()) is None:
+        raise CocgeError(f"{run} was trained on a benchmark, and has no split of its own. Give another --split-from.")
+    splits = splits_by_image(earlier)
+    matches = match_images(earlier, [entry.image for entry in labels.entries], labels.image_folder)
+    if not matches:
+        raise CocgeError(
+            f"{labels.source} has none of the photos of {run}, such as {listing(splits, 2)}. "
+            "List the earlier photos together with the new ones, or leave out --split-from."
+        )
+    kept, warnings = {image: splits[old] for image, old in matches.items()}, []
+    if gone := sorted(splits.keys() - set(matches.values())):
+        warnings.append(
+            f"{len(gone):,} of the {len(splits):,} photos of {run} are not in these labels: {listing(gone, 3)}. "
+            "If they were renamed, they have been dealt anew; and figures compare only on the photos that remain."
+        )
+    gives_val = any(entry.split == "val" for entry in labels.entries)
+    if overruled := [
+        f"{entry.image} ({kept[entry.image]}, not {entry.split})"
+        for entry in labels.entries
+        if entry.split not in ("", kept.get(entry.image, entry.split))
+        and (gives_val or (entry.split, kept[entry.image]) != ("train", "val"))
+    ]:
+        warnings.append(f"The split of {run} overrules the table's for {len(overruled):,}: {listing(overruled, 3)}.")
+    return kept, warnings
+
+
+def _share_warnings(dataset: Dataset, given: set[str]) -> list[str]:
+    """Groups can be too few or too entangled for the usual shares."""
+    dealt = () if "val" in given else ("val",) if "test" in given else ("val", "test")
+    total = len(dataset.train) + sum(len(dataset.split(name)) for name in dealt)
+    shares = {name: len(dataset.split(name)) / total for name in dealt}
+    if all(0.5 <= share / HELD_OUT_SHARE <= 1.5 for share in shares.values()):
+        return []
+    found = " and ".join(f"{name} {share:.0%}" for name, share in shares.items())
+    return [
+        f"With each group kept together, train has {len(dataset.train) / total:.0%} of the dealt images, {found}, "
+        f"where about {HELD_OUT_SHARE:.0%} is the aim for a held-out split. Use smaller groups, or give a split."
+    ]
