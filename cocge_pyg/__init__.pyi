@@ -13,6 +13,7 @@ from .core.graph import NodeType as NodeType
 from .core.graph import build_graph as build_graph
 from .core.graph import to_heterogeneous as to_heterogeneous
 from .core.knowledge import Knowledge as Knowledge
+from .core.links import estimate_feasibility as estimate_feasibility
 from .core.metrics import CompositionMetric as CompositionMetric
 from .core.metrics import Curve as Curve
 from .core.metrics import Metrics as Metrics
@@ -25,6 +26,7 @@ from .evaluation.of_run import evaluate as evaluate
 from .evaluation.of_run import evaluate_model as evaluate_model
 from .evaluation.zero_shot import evaluate_zero_shot as evaluate_zero_shot
 from .inference.predictor import Choice as Choice
+from .inference.predictor import FactorChoice as FactorChoice
 from .inference.predictor import Match as Match
 from .inference.predictor import Prediction as Prediction
 from .inference.predictor import Predictor as Predictor

@@ -11,7 +11,8 @@ from cocge_pyg import CompositionMetric, Config, Metrics, evaluate_zero_shot
 from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.config.text import parse_assignments
 from cocge_pyg.data.dataset import World
-from cocge_pyg.evaluation.of_run import RunOnData, candidate_mask
+from cocge_pyg.evaluation.of_run import RunOnData
+from cocge_pyg.inference.answering import candidate_mask
 from cocge_pyg.models import CoCGEPlus
 from cocge_pyg.runs.folder import RunFolder
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from cocge_pyg import CompositionMetric, Metrics
 from cocge_pyg.data.dataset import World
-from cocge_pyg.evaluation.of_run import RunOnData, candidate_mask
+from cocge_pyg.evaluation.of_run import RunOnData
+from cocge_pyg.inference.answering import candidate_mask
 
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)
 

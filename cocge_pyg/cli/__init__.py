@@ -4,7 +4,6 @@ import argparse
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -70,7 +69,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger, handler = logging.getLogger("cocge_pyg"), log_handler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-    warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG's import, which a user can do nothing about.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_arguments(parser)
     flags.add_images(parser)
+    flags.add_unseen_share(parser)
     parser.add_argument("--topk", type=int, default=1, metavar="K", help="pairs to give for each image (default: 1)")
     parser.add_argument("--state", metavar="NAME", help="the first label, if it is known")
     parser.add_argument("--object", metavar="NAME", help="the second label, if it is known")
@@ -45,7 +46,7 @@ def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
 def load_predictor(args: argparse.Namespace) -> "Predictor":
     from cocge_pyg.inference.predictor import Predictor
 
-    predictor = Predictor.load(args.run, device=args.device)
+    predictor = Predictor.load(args.run, device=args.device, unseen_share=getattr(args, "unseen_share", None))
     if args.new_state or args.new_object:
         return predictor.extended(states=args.new_state, objects=args.new_object, words=args.words)
     if args.words:
@@ -74,6 +75,10 @@ def _json(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[s
             "status": _status(prediction),
             "choices": choices,
             "error": prediction.error,
+            "factors": {
+                factor: [vars(choice) for choice in names]
+                for factor, names in zip(columns, (prediction.states, prediction.objects), strict=False)
+            },
         }
 
     return json_list(map(record, predictions))

@@ -64,6 +64,12 @@ def hard_mask(space: CompositionSpace, feasibility: Tensor, threshold: float) ->
     return (feasibility.flatten() > threshold) | space.seen_mask.to(feasibility.device)
 
 
+def least_feasibility(rho: Tensor) -> float:
+    """What an impossible pair gets: -1, or less than all others where a distance lets them fall that far."""
+    least = float(rho.min())
+    return -1 if least >= -1 else least - 1
+
+
 def _compare(first: Tensor, second: Tensor, similarity: Similarity) -> Tensor:
     """``[N, D]``, ``[M, D]`` -> ``[N, M]``."""
     if similarity == "distance":

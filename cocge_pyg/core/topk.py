@@ -28,13 +28,12 @@ class RunningTopK:
     def add(self, scores: Tensor, ids: Tensor) -> None:
         """Take in ``scores [N, T]`` of the columns ``ids [T]``, which ascend."""
         peak = scores.amax(dim=1)
-        if not (peak < math.inf).all():
-            raise CocgeError("Some scores are NaN or +inf. Give finite scores, or -inf for a pair that is ruled out.")
+        check_scores(peak)
         # A maximum costs a fraction of a maximum with its index, and after a few blocks few rows improve.
         rows = (peak >= self.scores[:, -1]).nonzero()[:, 0]
         if len(rows):
-            best, columns = _best_columns(scores if len(rows) == len(scores) else scores[rows], self.k)
-            self._merge(rows, best, ids[columns])
+            best, columns = best_columns(scores if len(rows) == len(scores) else scores[rows], self.k)
+            self.merge(rows, best, ids[columns])
 
     def scan(self, scorer: Callable[[Tensor], Tensor], ids: Tensor, team: Team = ALONE) -> None:
         """Take in the ascending columns ``ids``, block by block. A team's processes split the blocks."""
@@ -47,9 +46,10 @@ class RunningTopK:
             fresh.add(scorer(block), block)
         if team.size > 1:
             for scores, best in zip(team.stack(fresh.scores), team.stack(fresh.ids), strict=True):
-                self._merge(slice(None), scores, best)
+                self.merge(slice(None), scores, best)
 
-    def _merge(self, rows: Tensor | slice, scores: Tensor, ids: Tensor) -> None:
+    def merge(self, rows: Tensor | slice, scores: Tensor, ids: Tensor) -> None:
+        """Take in ``scores`` and ``ids``, both ``[R, T]`` and in any order, for the samples ``rows``."""
         ids, by_id = torch.cat([self.ids[rows], ids], dim=1).sort(dim=1)
         scores = torch.cat([self.scores[rows], scores.double()], dim=1).gather(1, by_id)
         scores, order = scores.sort(dim=1, descending=True, stable=True)
@@ -58,7 +58,13 @@ class RunningTopK:
         self.ids[rows] = ids.gather(1, order[:, : self.k]).masked_fill_(best == -math.inf, -1)
 
 
-def _best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def check_scores(scores: Tensor) -> None:
+    if not (scores < math.inf).all():
+        raise CocgeError("Some scores are NaN or +inf. Give finite scores, or -inf for a pair that is ruled out.")
+
+
+def best_columns(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k best scores and their columns. At the cut, the lower column wins a tie."""
     if k == 1:
         first = scores.max(dim=1, keepdim=True)
         return first.values, first.indices

@@ -4,23 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from cocge_pyg._utils.distributed import Team, join_team
-from cocge_pyg.core.masking import best_threshold
-from cocge_pyg.core.metrics import CompositionMetric, Metrics
-from cocge_pyg.core.rho import hard_mask as mask_by_feasibility
-from cocge_pyg.core.space import CompositionSpace
-from cocge_pyg.data.dataset import Dataset, Split, World
+from cocge_pyg.core.metrics import Metrics
+from cocge_pyg.data.dataset import Dataset, World
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs, with_unseen_share
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
-
-_IMAGES_AT_ONCE = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +58,7 @@ def evaluate(
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,
+    unseen_share: float | None = None,
 ) -> Evaluation:
     """Evaluate a run's kept epoch.
 
@@ -71,13 +67,16 @@ def evaluate(
         hard_mask: Whether to drop pairs under a feasibility threshold chosen on validation data; by default as trained.
         mask_from: Another run, whose feasibility makes the hard mask.
         data, features: Where the data set and its feature file are now, if they have moved.
+        unseen_share: The share of unseen pairs that the deployed answers expect; by default the run's.
     """
     if mask_from is not None:
         if hard_mask is False:
             raise CocgeError("--mask-from and --no-hard-mask exclude each other. Give one of them.")
         hard_mask = True
     with join_team(device) as team:
-        job = RunOnData(run, data, team, progress, mask_from, world=world, hard_mask=hard_mask, features=features)
+        job = RunOnData(
+            run, data, team, progress, mask_from, unseen_share, world=world, hard_mask=hard_mask, features=features
+        )
         return job.evaluate(split, topk)
 
 
@@ -91,9 +90,10 @@ class RunOnData:
         team: Team,
         progress: bool,
         mask_from: str | Path | None = None,
+        unseen_share: float | None = None,
         **changes: object,
     ) -> None:
-        self.checkpoint = Checkpoint.load(run).to(team.device)
+        self.checkpoint = with_unseen_share(Checkpoint.load(run), unseen_share).to(team.device)
         folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
         if folder.description.is_file():  # The run may have been told of a new place after its best epoch.
             given.setdefault("features", folder.config().features)
@@ -105,12 +105,18 @@ class RunOnData:
         self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
         self.model, self._features = self.checkpoint.model, dict[str, Tensor]()
         self.model.execution = Execution(team=team)
-        self._mask, self.threshold = self.model.possible.cpu(), None
+        self.threshold: float | None = None
         if self.config.hard_mask:
-            rho, self.threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
-            if self.threshold is None or mask_from is not None or self.config.world != self.checkpoint.config.world:
-                self.threshold = choose_threshold(self.model, rho, *self.task("val"))
-            self._mask = self._mask & mask_by_feasibility(self.model.space, rho, self.threshold).cpu()
+            self._rho, threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
+            if threshold is None or mask_from is not None or self.config.world != self.checkpoint.config.world:
+                threshold = self.contest("val").choose_threshold(self._rho, *self.task("val")[:2])
+            self.threshold = threshold
+
+    def contest(self, split: str) -> Contest:
+        """The pairs that compete for a split's images."""
+        pairs = candidate_mask(self.model.space, self.dataset.filled_split(split), self.config.world)
+        contest = Contest.among(self.model, pairs)
+        return contest if self.threshold is None else contest.masked(self._rho, self.threshold)
 
     def task(self, split: str) -> tuple[Tensor, Tensor, Tensor]:
         """A split's features ``[N, F]``, labels ``[N]`` and candidates ``[S * O]``."""
@@ -126,7 +132,7 @@ class RunOnData:
                 f"The features are {width} wide, but the run was trained on {self.checkpoint.feature_dim}. "
                 "Give the features that it was trained on."
             )
-        return self._features[split], labels, candidate_mask(space, part, self.config.world) & self._mask
+        return self._features[split], labels, self.contest(split).candidates
 
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         features, labels, candidates = self.task(split)
@@ -137,35 +143,30 @@ class RunOnData:
             world=self.config.world,
             epoch=self.checkpoint.epoch,
             candidates=int(candidates.sum()),
-            outside_graph=int((candidates & ~self.model.space.mask(self.model.space.pair_ids)).sum()),
+            outside_graph=int((candidates & ~own_pairs(self.model.space)).sum()),
             threshold=self.threshold,
             dropout_on=self.config.options.get("dropout_on"),
             factors=self.checkpoint.factors,
         )
 
 
-@torch.no_grad()
 def evaluate_model(
     model: CompositionModel, features: Tensor, labels: Tensor, candidates: Tensor | None = None, *, topk: int = 1
 ) -> Metrics:
-    """Stream ``features [N, F]`` with the pair ids ``labels [N]`` past the ``candidates``, a ``[S * O]`` bool mask."""
-    candidates = model.space.mask(model.space.pair_ids) if candidates is None else candidates
-    metric = CompositionMetric(model.space, candidates.cpu() & model.possible.cpu(), topk=topk)
+    """The protocol's figures for a model of your own loop. No images x pairs matrix is held.
+
+    Args:
+        model: It is put in evaluation mode for the call.
+        features: ``[N, F]``, on the model's device.
+        labels: ``[N]`` pair ids.
+        candidates: A ``[S * O]`` bool mask of the pairs that compete; by default those of the model's space.
+        topk: An image is right if its label is among this many best candidates.
+    """
     was_training = model.training
-    model.eval()
     try:
-        for inputs, target in zip(features.split(_IMAGES_AT_ONCE), labels.split(_IMAGES_AT_ONCE), strict=True):
-            metric.update_from(model.scorer(inputs), target.to(inputs.device), team=model.execution.team)
+        return Contest.among(model.eval(), candidates).metrics(features, labels, topk)
     finally:
         model.train(was_training)
-    return metric.compute()
-
-
-def candidate_mask(space: CompositionSpace, split: Split, world: World) -> Tensor:
-    """``[S * O]`` bool: every pair in the open world; the seen and the split's listed pairs in the closed."""
-    if world == "open":
-        return torch.ones(space.grid_size, dtype=torch.bool)
-    return space.seen_mask | space.mask(space.encode(split.pairs))
 
 
 def _masking_feasibility(checkpoint: Checkpoint, other_run: str | Path | None) -> Tensor:
@@ -173,11 +174,3 @@ def _masking_feasibility(checkpoint: Checkpoint, other_run: str | Path | None) -
     if (source.space.states, source.space.objects) != (checkpoint.space.states, checkpoint.space.objects):
         raise CocgeError(f"{other_run} has other states or objects. Take the mask from a run on the same data.")
     return source.feasibility()
-
-
-@torch.no_grad()
-def choose_threshold(
-    model: CompositionModel, rho: Tensor, features: Tensor, labels: Tensor, candidates: Tensor
-) -> float:
-    model.eval()
-    return best_threshold(model.space, rho, model.scorer(features), labels, candidates, team=model.execution.team)

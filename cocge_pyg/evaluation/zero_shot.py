@@ -11,7 +11,8 @@ from cocge_pyg.data.sources import DataSource
 from cocge_pyg.data.words.lookup import plain_phrase
 from cocge_pyg.data.words.text_encoders import TextEncoder, has_text_tower
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.of_run import Evaluation, candidate_mask
+from cocge_pyg.evaluation.of_run import Evaluation
+from cocge_pyg.inference.answering import candidate_mask
 from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
 from cocge_pyg.runs.preparation import configured_backbone
 

@@ -1,16 +1,106 @@
 """From scores to probabilities: a softmax of (score + bias on unseen pairs) / temperature."""
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.inference.search import Search, blocks
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn.embedder import Scorer
 
-_BLOCK_SCORES = 2**20
 _FIT_SCORES = 2**22
+_LEAST_ROWS, _MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES = 256, 4096, 2**30
+_TEMPERATURE_ROUNDS, _BIAS_ROUNDS = 6, 4
+# The bias with the best harmonic mean values both kinds of pair alike.
+_BALANCED_SHARE = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """``unseen_share`` is the share of unseen pairs that the other two were fitted for, if they were."""
+
+    bias: float
+    temperature: float
+    unseen_share: float | None
+
+    def for_share(self, share: float) -> "Calibration":
+        """By Bayes' rule, another share only multiplies the odds of all unseen pairs."""
+        if not 0 < share < 1:
+            raise CocgeError(f"The unseen share is {share}. Give a number between 0 and 1, such as 0.2 for 20%.")
+        shift = _log_odds(share) - _log_odds(self.unseen_share or _BALANCED_SHARE)
+        return Calibration(bias=self.bias + self.temperature * shift, temperature=self.temperature, unseen_share=share)
+
+
+def _log_odds(share: float) -> float:
+    return math.log(share / (1 - share))
+
+
+@torch.no_grad()
+def fit_calibration(
+    model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor, share: float
+) -> Calibration:
+    """The bias and temperature under which the labels are likeliest, if ``share`` of them were unseen pairs.
+
+    As in Platt scaling, a label is trusted at (n + 1) / (n + 2), so that a validation set without a mistake does not
+    make every answer certain. Labels of one kind only cannot place the bias: it then starts from 0.
+    """
+    rows = _sample(model, labels, candidates)
+    features, labels = features[rows], labels[rows]
+    true, spread = _true_scores(model, features, labels)
+    features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model.seen_mask[labels]))
+    has_both = bool(is_unseen.any() and not is_unseen.all())
+    if len(true) == 0 or not spread > 0:
+        return Calibration(bias=0, temperature=1, unseen_share=None).for_share(share)
+    weights = torch.where(is_unseen, share / is_unseen.sum(), (1 - share) / (~is_unseen).sum()).double()
+    fits: dict[float, tuple[float, float]] = {}
+    grid, step = [spread * 4.0**power for power in range(-4, 3)], 4.0
+    for _ in range(_TEMPERATURE_ROUNDS):  # The loss has one minimum, so each round can close in on the last one's.
+        for temperature, totals in zip(grid, search.totals(features, grid), strict=True):
+            fits[temperature] = _fit_shift(true / temperature, totals, is_unseen, weights, free=has_both)
+        temperature, step = min(fits, key=lambda value: fits[value][0]), step**0.5
+        grid = [temperature / step, temperature * step]
+    fitted_for = share if has_both else None
+    bias = fits[temperature][1] * temperature
+    return Calibration(bias=bias, temperature=temperature, unseen_share=fitted_for).for_share(share)
+
+
+def _sample(model: CompositionModel, labels: Tensor, candidates: Tensor) -> Tensor:
+    """The rows whose label is a candidate. In a large space, an even sample of the seen and of the unseen ones."""
+    most = _FIT_SCORES // int(candidates.count_nonzero())
+    if model._separable_prior() is not None:
+        most = min(_MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES // len(candidates))
+    rows = candidates.to(labels.device)[labels].nonzero()[:, 0]
+    if len(rows) <= (most := max(most, _LEAST_ROWS)):
+        return rows
+    is_seen = model.seen_mask[labels[rows]]
+    return torch.cat([kind[:: max(1, math.ceil(2 * len(kind) / most))] for kind in (rows[is_seen], rows[~is_seen])])
+
+
+def _true_scores(model: CompositionModel, features: Tensor, labels: Tensor) -> tuple[Tensor, float]:
+    """Each label's score ``[N]``, and how far scores lie apart, which sets the scale of the temperature."""
+    true, spreads = [labels.new_zeros(0).double()], []
+    for inputs, ids in zip(features.split(_LEAST_ROWS), labels.split(_LEAST_ROWS), strict=True) if len(labels) else ():
+        pairs, places = torch.cat([ids, model.seen_ids[:_LEAST_ROWS]]).unique(return_inverse=True)
+        scores = model.scorer(inputs)(pairs).double()
+        true.append(scores.gather(1, places[: len(ids), None])[:, 0])
+        spreads.append(scores.amax(dim=1) - scores.masked_fill(scores.isinf(), math.nan).nanmean(dim=1))
+    return torch.cat(true), float(torch.cat(spreads).nanmean()) if spreads else 0
+
+
+def _fit_shift(true: Tensor, totals: Tensor, is_unseen: Tensor, weights: Tensor, *, free: bool) -> tuple[float, float]:
+    """The least loss, and the shift of the unseen logits that gives it. ``totals`` is ``[N, 2]``."""
+    gaps = (totals[:, 0] - totals[:, 1]).nan_to_num(0, 0, 0)
+    centre, reach = (float(gaps.mean()), float(gaps.max() - gaps.min()) + 20) if free else (0, 0)
+    doubt = 1 / (len(true) + 2)
+    for _ in range(_BIAS_ROUNDS):
+        shifts = centre + reach * torch.linspace(-1, 1, 17).to(true)[:, None]
+        right = (true + shifts * is_unseen - totals[:, 0].logaddexp(totals[:, 1] + shifts)).clamp(max=-1e-7)
+        losses = -right.lerp((-right.expm1()).log(), doubt) @ weights
+        centre, reach = float(shifts[losses.argmin()]), reach / 8
+    return float(losses.min()), centre
 
 
 def biased_scorer(model: CompositionModel, features: Tensor, bias: float) -> Scorer:
@@ -19,19 +109,11 @@ def biased_scorer(model: CompositionModel, features: Tensor, bias: float) -> Sco
     return lambda ids: score(ids).double() + bias * (~model.seen_mask[ids]).double()
 
 
-def blocks(ids: Tensor, rows: int) -> Iterator[Tensor]:
-    yield from ids.split(max(1, min(8192, _BLOCK_SCORES // max(1, rows))))
-
-
 @torch.no_grad()
 def fit_temperature(
     model: CompositionModel, features: Tensor, labels: Tensor, candidates: Tensor, bias: float
 ) -> float:
-    """The temperature under which the labels are likeliest.
-
-    A large space uses an even sample of at least 256 images. As in Platt scaling, a label is trusted at
-    (n + 1) / (n + 2), so that a validation set without a mistake does not make every answer certain.
-    """
+    """The likeliest temperature at a given bias. A run that was started without an unseen share goes on with it."""
     ids = candidates.nonzero()[:, 0].to(features.device)
     rows = candidates.to(labels.device)[labels].nonzero()[:, 0]
     rows = rows[:: max(1, len(rows) // max(256, _FIT_SCORES // len(ids)))]

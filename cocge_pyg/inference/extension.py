@@ -55,7 +55,8 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
             fresh = _likeness(side_vectors[side], rows[side]) @ value if is_classifier else weights[name]
             weights[name] = fresh.index_copy(0, rows[side], value)
     wider.model.load_state_dict(weights)
-    return replace(old, model=wider.model.eval(), words=vectors)
+    chosen = None if old.candidates is None else ~space.mask(new_id[~old.candidates])
+    return replace(old, model=wider.model.eval(), words=vectors, candidates=chosen)
 
 
 def _likeness(words: Tensor, known: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Use a trained model: label images, search them, and ask what is plausible."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,56 +14,43 @@ from cocge_pyg._utils.arrays import feature_matrix
 from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.backbones.features import FeatureCache, features_and_errors
-from cocge_pyg.core.rho import hard_mask
+from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import Pair
-from cocge_pyg.core.topk import RunningTopK
+from cocge_pyg.core.topk import best_columns
 from cocge_pyg.data.images import ImageSource, each_image, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.inference.calibration import biased_scorer, blocks
+from cocge_pyg.inference.answering import Contest, calibration_of, with_unseen_share
+from cocge_pyg.inference.answers import Choice, FactorChoice, Match, Prediction
 from cocge_pyg.inference.extension import with_primitives
+from cocge_pyg.inference.own_model import checkpoint_of
 from cocge_pyg.inference.queries import parse_query, plain_name
+from cocge_pyg.inference.search import Tally
+from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
+
+__all__ = ["Choice", "FactorChoice", "Match", "Prediction", "Predictor"]
+
+logger = logging.getLogger(__name__)
 
 Images = str | Path | Iterable[str | Path]
 
 _IMAGES_AT_ONCE = 256
 
 
-@dataclass(frozen=True)
-class Choice:
-    """A pair that a sample may show. ``seen`` says whether training showed the pair."""
-
-    state: str
-    object: str
-    probability: float
-    seen: bool
-    feasibility: float
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """``choices`` are best first. An unreadable image has none, and an ``error``."""
-
-    choices: tuple[Choice, ...]
-    unsure: bool = False
-    image: Path | None = None
-    error: str | None = None
-
-
-@dataclass(frozen=True)
-class Match:
-    """An image that a search found, and its probability of showing what was asked for."""
-
-    image: Path
-    probability: float
-
-
 class Predictor:
     """A checkpoint, ready to answer. Probabilities are calibrated on the run's validation data.
+
+    Args:
+        checkpoint: A trained model. Most programs use :meth:`load` or :meth:`from_model` instead.
+        device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
+        candidates: A ``[S * O]`` bool mask of the pairs that may be predicted. It replaces the model's own pairs,
+            less the impossible and the masked ones.
+        unseen_share: The share of your images that you expect to show a pair which training did not, between 0
+            and 1. Answers and probabilities follow it. By default it is the run's.
 
     Attributes:
         checkpoint: The model with its settings.
@@ -71,23 +59,71 @@ class Predictor:
         feasibility: rho ``[S, O]``, in the order of ``space.states`` and ``space.objects``.
     """
 
-    def __init__(self, checkpoint: Checkpoint, *, device: str = "auto", candidates: Tensor | None = None) -> None:
-        """``candidates [S * O]`` replaces the model's own pairs, less the impossible and the masked ones."""
-        self._device = choose_device(device)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        *,
+        device: str = "auto",
+        candidates: Tensor | None = None,
+        unseen_share: float | None = None,
+    ) -> None:
+        if unseen_share is not None and checkpoint.unseen_share is None and checkpoint.epoch:
+            logger.warning(
+                "This run was not calibrated for an unseen share, so its probabilities are rough. "
+                "To calibrate it, repeat its train command with --resume --unseen-share %g.",
+                unseen_share,
+            )
+        checkpoint, self._device = with_unseen_share(checkpoint, unseen_share), choose_device(device)
+        if candidates is not None:
+            if candidates.dtype != torch.bool or candidates.numel() != checkpoint.space.grid_size:
+                raise CocgeError(
+                    f"candidates is {candidates.dtype} of shape {tuple(candidates.shape)}. Give one boolean for each "
+                    f"of the {checkpoint.space.grid_size:,} pairs, such as space.mask(space.encode(pairs))."
+                )
+            checkpoint = replace(checkpoint, candidates=candidates.flatten().to("cpu", copy=True))
         self.checkpoint, self.space, self.factors = checkpoint.to(self._device), checkpoint.space, checkpoint.factors
         checkpoint.model.eval().execution = Execution(team=Team(device=self._device))
         self.feasibility = checkpoint.feasibility().cpu()
-        self._seen = self.space.seen_mask
-        self._candidates = self.space.mask(self.space.pair_ids) & checkpoint.model.possible.cpu()
-        if checkpoint.threshold is not None:
-            self._candidates &= hard_mask(self.space, self.feasibility, checkpoint.threshold)
-        if candidates is not None:
-            self._candidates = candidates.cpu()
+        self._seen, self._contest = self.space.seen_mask, Contest.deployed(checkpoint)
+        self._count = int(self._contest.candidates.count_nonzero())
 
     @classmethod
-    def load(cls, run: str | Path, *, device: str = "auto") -> "Predictor":
+    def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
         """From a run folder, with its refitted model if it has one, or from a model file. Nothing is downloaded."""
-        return cls(Checkpoint.load(RunFolder(run).deployed()), device=device)
+        return cls(Checkpoint.load(RunFolder(run).deployed()), device=device, unseen_share=unseen_share)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: CompositionModel,
+        features: Tensor,
+        labels: Tensor,
+        *,
+        unseen_share: float | None = None,
+        backbone: Backbone | None = None,
+        config: Config | None = None,
+        words: Tensor | None = None,
+        device: str = "auto",
+    ) -> "Predictor":
+        """From a model that you trained in a loop of your own. It is copied, so training can go on.
+
+        Args:
+            model: Any :class:`CompositionModel`.
+            features: ``[N, F]``, validation features, on which the probabilities are calibrated.
+            labels: ``[N]``, their pair ids.
+            unseen_share: The share of unseen pairs to expect; by default that among ``labels``.
+            backbone: The one that made the features, so that :meth:`predict` can read images.
+            config: The model's registered name and its settings. With ``words``, it lets :meth:`save` and
+                :meth:`extended` build the model again.
+            words: ``[S + O, D]``, the states' and then the objects' word vectors that the model was built with.
+            device: Where to predict.
+        """
+        return cls(checkpoint_of(model, features, labels, unseen_share, backbone, config, words), device=device)
+
+    @property
+    def unseen_share(self) -> float | None:
+        """The share of unseen pairs that the answers expect, or ``None`` for a run of release 0.1."""
+        return self.checkpoint.unseen_share
 
     def save(self, path: str | Path) -> None:
         """Write the one file that :meth:`load` needs."""
@@ -129,10 +165,10 @@ class Predictor:
             start = 0
             while batch := list(islice(sources, _IMAGES_AT_ONCE)):
                 features, errors = features_and_errors(backbone, batch, start=start)
-                ranked = self._rank(features, ids, topk)
+                answers = self._answer(features, ids, topk, unsure_below)
                 for at, source in enumerate(batch, start):
-                    choices, path = () if at in errors else next(ranked), source if isinstance(source, Path) else None
-                    yield Prediction(choices, _is_unsure(choices, unsure_below), path, errors.get(at))
+                    answer = Prediction((), error=errors[at]) if at in errors else next(answers)
+                    yield replace(answer, image=source if isinstance(source, Path) else None)
                 start += len(batch)
 
         return predictions()
@@ -149,10 +185,9 @@ class Predictor:
         """As :meth:`predict`, for ``features [N, F]`` of the kind that the model was trained on."""
         _check_request(topk, unsure_below)
         features, width = feature_matrix(features), self.checkpoint.feature_dim
-        if features.shape[1:] != (width,):
+        if features.shape[1] != width:
             raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give [N, {width}].")
-        ranked = self._rank(features, self._competitors(state, object), topk)
-        return [Prediction(choices, _is_unsure(choices, unsure_below)) for choices in ranked]
+        return list(self._answer(features, self._competitors(state, object), topk, unsure_below))
 
     @torch.no_grad()
     def retrieve(
@@ -164,17 +199,16 @@ class Predictor:
         """
         _check_request(topk)
         wanted = self._cells(*(parse_query(query, self.space, self.factors) if isinstance(query, str) else query))
-        wanted = wanted & self._candidates if (wanted & self._candidates).any() else wanted
+        competes = self._contest.candidates[wanted]
         cache = FeatureCache(self._backbone())
         paths, features = cache.get_readable(list(dict.fromkeys(expand_images(images))), progress=progress)
         if not paths:
             raise CocgeError("None of the images can be read. Give other files.")
         chances = []
         for part in features.split(_IMAGES_AT_ONCE):
-            hits, everything = (
-                self._scan(part, mask.nonzero()[:, 0], 1)[1] for mask in (wanted, wanted | self._candidates)
-            )
-            chances.append(hits - everything)
+            hits = self._tally(part, 1, wanted[competes] if competes.any() else wanted).total
+            everything = self._tally(part, 1).total
+            chances.append((hits - (everything if competes.any() else everything.logaddexp(hits))).clamp(max=0))
         best, rows = torch.cat(chances).sort(descending=True, stable=True)
         return [
             Match(paths[row], math.exp(value)) for value, row in zip(best[:topk].tolist(), rows.tolist(), strict=False)
@@ -183,8 +217,9 @@ class Predictor:
     def unseen_pairs(self, *, topk: int = 10, least: bool = False) -> list[tuple[Pair, float]]:
         """The most, or the ``least``, plausible pairs that training did not show, each with its feasibility."""
         _check_request(topk)
-        unseen, rho = (~self._seen).nonzero()[:, 0], self.feasibility.flatten()
-        ids = unseen[rho[unseen].argsort(descending=not least, stable=True)[:topk]]
+        rho = self.feasibility.flatten()
+        merit = (-rho if least else rho).masked_fill(self._seen, -math.inf)
+        ids = _best(merit[None], min(topk, len(rho) - len(self.space.seen_ids)))[1][0]
         return list(zip(self.space.decode(ids), rho[ids].tolist(), strict=True))
 
     def extended(
@@ -230,7 +265,7 @@ class Predictor:
         return self.checkpoint.backbone
 
     def _cells(self, state: str | None, object_: str | None) -> Tensor:
-        """``[S * O]`` bool: the pairs that have the given names."""
+        """The ascending ids of the pairs that have the given names."""
         sides = []
         for factor, name, names in zip(
             self.factors, (state, object_), (self.space.states, self.space.objects), strict=True
@@ -240,42 +275,56 @@ class Predictor:
                 matches = [plain_name(name) == plain_name(known) for known in names]
                 if sum(matches) != 1:
                     raise CocgeError(unknown(factor, name, names))
-            sides.append(torch.tensor(matches))
-        return (sides[0][:, None] & sides[1]).flatten()
+            sides.append(torch.tensor(matches).nonzero()[:, 0])
+        return (sides[0][:, None] * len(self.space.objects) + sides[1]).flatten()
 
-    def _competitors(self, state: str | None, object_: str | None) -> Tensor:
-        ids = (self._candidates & self._cells(state, object_)).nonzero()[:, 0]
-        if len(ids) == 0:
+    def _competitors(self, state: str | None, object_: str | None) -> Tensor | None:
+        """The candidates that have the given names; ``None`` stands for all."""
+        ids = None if state is None and object_ is None else self._cells(state, object_)
+        if self._count == 0 or (ids is not None and len(ids := ids[self._contest.candidates[ids]]) == 0):
             raise CocgeError(
                 f"The model rules out every pair with {' '.join(filter(None, (state, object_)))!r}. Give less."
             )
         return ids
 
-    @torch.no_grad()
-    def _scan(self, features: Tensor, ids: Tensor, k: int) -> tuple[RunningTopK, Tensor]:
-        """The k best logits among ``ids``, and the log-sum-exp ``[B]`` of all of them."""
-        score = biased_scorer(self.checkpoint.model, features.to(self._device), self.checkpoint.bias)
-        best, totals = RunningTopK(len(features), min(k, len(ids)), self._device), []
-        for block in blocks(ids.to(self._device), len(features)):
-            logits = score(block) / self.checkpoint.calibration_temperature
-            best.add(logits, block)
-            totals.append(logits.logsumexp(dim=1))
-        return best, torch.stack(totals).logsumexp(dim=0)
+    def _tally(self, features: Tensor, k: int, only: Tensor | None = None) -> Tally:
+        k = max(1, min(k, self._count if only is None else len(only)))
+        return self._contest.tally(features.to(self._device), k, calibration_of(self.checkpoint), only)
 
-    def _rank(self, features: Tensor, ids: Tensor, k: int) -> Iterator[tuple[Choice, ...]]:
-        rho = self.feasibility.flatten()
+    def _answer(self, features: Tensor, only: Tensor | None, k: int, unsure_below: float) -> Iterator[Prediction]:
         for part in features.split(_IMAGES_AT_ONCE) if len(features) else ():
-            best, total = self._scan(part, ids, k)
-            for row, chances in zip(best.ids.tolist(), (best.scores - total[:, None]).exp().tolist(), strict=True):
-                yield tuple(
-                    Choice(*self.space.decode([pair])[0], chance, bool(self._seen[pair]), float(rho[pair]))
-                    for pair, chance in zip(row, chances, strict=True)
-                    if pair >= 0
-                )
+            tally = self._tally(part, k, only)
+            total = tally.total[:, None]
+            pairs = self._choices(tally.ids.cpu(), tally.logits - total)
+            states = _factor_choices(self.space.states, tally.by_state - total, k)
+            objects = _factor_choices(self.space.objects, tally.by_object - total, k)
+            for choices, by_state, by_object in zip(pairs, states, objects, strict=True):
+                unsure = bool(choices) and choices[0].probability < unsure_below
+                yield Prediction(choices, unsure, states=by_state, objects=by_object)
+
+    def _choices(self, ids: Tensor, log_chances: Tensor) -> Iterator[tuple[Choice, ...]]:
+        columns = ids, log_chances.clamp(max=0).exp(), self._seen[ids], self.feasibility.flatten()[ids]
+        for row in zip(*(column.tolist() for column in columns), strict=True):
+            yield tuple(
+                Choice(*self.space.decode([pair])[0], chance, seen, rho)
+                for pair, chance, seen, rho in zip(*row, strict=True)
+                if pair >= 0
+            )
 
 
-def _is_unsure(choices: tuple[Choice, ...], below: float) -> bool:
-    return bool(choices) and choices[0].probability < below
+def _best(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's k greatest values and their columns, best first. Of equal values the lower column wins."""
+    columns = best_columns(values, k)[1].sort(dim=1).values if k else values[:, :0].long()
+    best, order = values.gather(1, columns).sort(dim=1, descending=True, stable=True)
+    return best, columns.gather(1, order)
+
+
+def _factor_choices(names: Sequence[str], log_chances: Tensor, k: int) -> Iterator[tuple[FactorChoice, ...]]:
+    best, columns = _best(log_chances, k)
+    for row, places in zip(best.clamp(max=0).tolist(), columns.tolist(), strict=True):
+        yield tuple(
+            FactorChoice(names[at], math.exp(value)) for value, at in zip(row, places, strict=True) if value > -math.inf
+        )
 
 
 def _check_request(topk: int, unsure_below: float = 0) -> None:

@@ -79,6 +79,14 @@ class CompositionModel(DerivingModule, ABC):
         """Scores ``[B, P]`` of the pairs ``ids``, by default ``space.pair_ids``. Large spaces want :meth:`scorer`."""
         return self.scorer(features)((self.space.pair_ids if ids is None else ids).to(features.device))
 
+    def _separable_prior(self) -> Tensor | None:
+        """``[S, O]``, if every score is ``(by_state[s] + by_object[o]) + prior[s, o]``. Searches are then pruned."""
+        return None
+
+    def _factor_logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """``by_state [B, S]`` and ``by_object [B, O]`` of a model that has a :meth:`_separable_prior`."""
+        raise NotImplementedError
+
     def end_epoch(self) -> None:
         """Called after each epoch's steps, before validation."""
 

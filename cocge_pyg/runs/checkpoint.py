@@ -11,7 +11,7 @@ from torch import Tensor
 from cocge_pyg._utils.storage import Record, pack, restoring, section, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config.settings import Config
-from cocge_pyg.core.rho import feasibility
+from cocge_pyg.core.rho import feasibility, least_feasibility
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import FACTORS
 from cocge_pyg.errors import CocgeError
@@ -19,7 +19,7 @@ from cocge_pyg.models import CompositionModel, create_model
 from cocge_pyg.models.registry import load_weights
 
 MODEL_FILE = "model.safetensors"
-_KIND, _VERSION = "cocge checkpoint", 1
+_KIND, _VERSION = "cocge checkpoint", 2
 
 
 @dataclass
@@ -30,11 +30,14 @@ class Checkpoint:
         words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
         backbone: ``None`` for a model trained on given features.
         epoch: The epoch that the weights are from, counted from 1.
-        bias: Added to unseen pairs' scores, it gave the best harmonic mean on validation data.
+        bias: What predictions add to unseen pairs' scores. It was fitted on validation data.
         threshold: The hard mask's, if the run uses one.
         calibration_temperature: Dividing the biased scores by it gave the best probabilities on validation data.
         factors: The user's words for "state" and "object".
         word_sources: Where ``words`` came from, for names that are added later.
+        unseen_share: The share of images of unseen pairs that ``bias`` is meant for. It is ``None`` in a run of
+            release 0.1, whose bias is the one with the best harmonic mean.
+        candidates: ``[S * O]`` bool, if the user chose the pairs that may be predicted.
     """
 
     config: Config
@@ -49,6 +52,8 @@ class Checkpoint:
     calibration_temperature: float = 1.0
     factors: tuple[str, str] = FACTORS
     word_sources: tuple[str, ...] = ()
+    unseen_share: float | None = None
+    candidates: Tensor | None = None
 
     @classmethod
     def untrained(
@@ -68,7 +73,7 @@ class Checkpoint:
         rho = self.model.feasibility()
         if rho is None:
             rho = feasibility(self.space, *self.words.split(list(self.space.shape)))
-        return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), -1)
+        return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), least_feasibility(rho))
 
     def to(self, device: torch.device) -> "Checkpoint":
         self.model.to(device)
@@ -78,7 +83,11 @@ class Checkpoint:
 
     def save(self, path: str | Path) -> None:
         """Write the one file that :meth:`load` needs."""
+        if self.words.numel() == 0:
+            raise CocgeError("This model could not be built again. Give Predictor.from_model its config and words.")
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
+        if self.candidates is not None:
+            tensors["candidates"] = self.candidates
         if self.backbone is not None:
             tensors |= self.backbone.weights(prefix="backbone.")
         record: Record = {
@@ -92,6 +101,7 @@ class Checkpoint:
             "calibration_temperature": self.calibration_temperature,
             "factors": self.factors,
             "word_sources": self.word_sources,
+            "unseen_share": self.unseen_share,
         }
         write_atomically(Path(path), pack(tensors, record, kind=_KIND, version=_VERSION))
 
@@ -107,6 +117,7 @@ class Checkpoint:
             load_weights(config.model, loaded.model, section(tensors, "model."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.calibration_temperature = record["calibration_temperature"]
+            loaded.unseen_share, loaded.candidates = record.get("unseen_share"), tensors.get("candidates")
             loaded.word_sources = tuple(record["word_sources"])
             loaded.factors = record["factors"][0], record["factors"][1]
         loaded.model.eval()

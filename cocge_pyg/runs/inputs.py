@@ -25,6 +25,9 @@ class Inputs(Protocol):
     def all_features(self) -> Tensor:
         """Evaluation features ``[N, F]``."""
 
+    def fixed_features(self) -> Tensor | None:
+        """The same, if training does not change them, so that a model may standardise by them."""
+
 
 class FrozenInputs:
     def __init__(self, features: Tensor, team: Team) -> None:
@@ -36,6 +39,9 @@ class FrozenInputs:
 
     def all_features(self) -> Tensor:
         return self.features
+
+    def fixed_features(self) -> Tensor:
+        return self.all_features()
 
 
 class ImageInputs:
@@ -68,6 +74,9 @@ class ImageInputs:
         features[rows] = extract_features(self.backbone, [self.paths[row] for row in rows])
         self.team.sum_([features])
         return features.to(self.team.device)
+
+    def fixed_features(self) -> None:
+        return None
 
 
 class _Gather(torch.autograd.Function):

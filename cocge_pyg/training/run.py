@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -15,11 +15,11 @@ from cocge_pyg._utils.seeding import derive_seed
 from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
 from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line
-from cocge_pyg.core.rho import hard_mask
+from cocge_pyg.core.pair_prior import estimate_unseen_share
 from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.of_run import candidate_mask, choose_threshold, evaluate_model
+from cocge_pyg.inference.answering import Contest, candidate_mask
 from cocge_pyg.inference.calibration import fit_temperature
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.runs.checkpoint import Checkpoint
@@ -31,12 +31,12 @@ from cocge_pyg.training.optimisation import Trainer
 
 logger = logging.getLogger(__name__)
 
-_STATE_KIND, _STATE_VERSION = "cocge training state", 1
+_STATE_KIND, _STATE_VERSION = "cocge training state", 2
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
-_CALIBRATION = ("bias", "threshold", "calibration_temperature")
+_CALIBRATION = ("bias", "threshold", "calibration_temperature", "calibration_bias", "unseen_share")
 _PLACES = ("features", "images", "split_from")
 # These say when to stop, where files lie and how to compute, but not what.
-_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "words", "skip_bad_rows", *_PLACES}
+_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "words", "skip_bad_rows", "unseen_share", *_PLACES}
 _FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 
 
@@ -110,6 +110,27 @@ def _merit(row: Record) -> tuple[float, float]:
     return row["criterion"], row["seen_only"] or 0
 
 
+def _calibration_in(row: Record) -> Record:
+    return {name: row[name] for name in _CALIBRATION if name in row}
+
+
+def _fitted(contest: Contest, features: Tensor, labels: Tensor, share: float) -> Record:
+    fit = contest.calibrate(features, labels, share)
+    return {"calibration_temperature": fit.temperature, "calibration_bias": fit.bias, "unseen_share": share}
+
+
+def _as_of(row: Record, checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint with an epoch's number and calibration."""
+    return replace(
+        checkpoint,
+        epoch=row["epoch"],
+        bias=row.get("calibration_bias", row["bias"]),
+        threshold=row["threshold"],
+        calibration_temperature=row["calibration_temperature"],
+        unseen_share=row.get("unseen_share"),
+    )
+
+
 def _check_agreement(config: Config, team: Team) -> None:
     """Machines may keep their files in different places, but must otherwise train the same thing."""
     settings = {name: value for name, value in config.to_dict().items() if name not in (*_PLACES, "words", "device")}
@@ -141,7 +162,7 @@ class _Run:
         check_memory(space, team.device, self.model.step_bytes(config.batch_size))
         self.train_labels, self.val_labels = space.encode(dataset.train.labels), space.encode(dataset.val.labels)
         self.model.check_labels(self.train_labels)
-        self.candidates = candidate_mask(space, dataset.val, config.world) & self.model.possible.cpu()
+        self.candidates = candidate_mask(space, dataset.val, config.world)
         self.inputs_digest = self._digest(self.checkpoint)
         if state is not None and state[1].get("inputs") != self.inputs_digest:
             raise CocgeError(
@@ -152,7 +173,7 @@ class _Run:
             split_inputs(dataset, dataset.test, self.checkpoint.backbone, config, team, self.progress)
             self.val_inputs = split_inputs(dataset, dataset.val, self.checkpoint.backbone, config, team, self.progress)
         self.train_inputs = split_inputs(dataset, dataset.train, self.checkpoint.backbone, config, team, self.progress)
-        self.model.observe(None if config.finetune else self.train_inputs.all_features(), self.train_labels)
+        self.model.observe(self.train_inputs.fixed_features(), self.train_labels)
         self.history: list[Record] = []
         if state is not None:
             with restoring(folder.state):
@@ -161,6 +182,7 @@ class _Run:
             if team.leads:  # A kill may have come between the state and the files that follow from it.
                 self._publish()
                 self._check_kept_model()
+            self._recalibrate()
         elif team.leads:
             folder.clear()
 
@@ -172,9 +194,7 @@ class _Run:
         while not self._is_done():
             self.history.append(self._epoch(len(self.history) + 1))
             if self.team.leads:
-                record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
-                content = pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
-                write_atomically(self.folder.state, content)
+                self._save_state()
                 self._publish()
                 self._report()
                 for callback in callbacks:
@@ -184,6 +204,12 @@ class _Run:
             kept = {name: value for name, value in self._best().items() if name != "seconds"}
             self.folder.finish({**context, "epochs_trained": len(self.history), **kept})
         return TrainingResult(folder=self.folder.path, history=self.history, best=self._best())
+
+    def _save_state(self) -> None:
+        record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
+        write_atomically(
+            self.folder.state, pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
+        )
 
     def _saved_state(self) -> tuple[dict[str, Tensor], Record] | None:
         path = self.folder.state
@@ -224,23 +250,56 @@ class _Run:
     def _epoch(self, epoch: int) -> Record:
         started = time.perf_counter()
         loss = self.trainer.run_epoch(epoch, self.train_inputs, self.train_labels, progress=self.progress)
-        figures = self._validate() if self.follows is None else {name: self.follows[name] for name in _CALIBRATION}
+        figures = self._validate() if self.follows is None else _calibration_in(self.follows)
         # All processes must agree on the time, since it can end the run.
         seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)
         return {"epoch": epoch, "loss": loss, **figures, "seconds": seconds}
 
     def _validate(self) -> Record:
         features, labels = self.val_inputs.all_features(), self.val_labels.to(self.team.device)
-        candidates, threshold, temperature = self.candidates, None, None
+        contest, threshold = Contest.among(self.model, self.candidates), None
         if self.config.hard_mask:
             rho = self.checkpoint.feasibility()
-            threshold = choose_threshold(self.model, rho, features, labels, candidates)
-            candidates = candidates & hard_mask(self.model.space, rho, threshold).cpu()
-        metrics = evaluate_model(self.model, features, labels, candidates)
+            threshold = contest.choose_threshold(rho, features, labels)
+            contest = contest.masked(rho, threshold)
+        metrics, share = contest.metrics(features, labels), self._unseen_share()
         figures = {name: getattr(metrics, name) for name in (*_FIGURES, "seen_only", "bias", "criterion")}
-        if not self.history or _merit(figures) > _merit(self._best()):
-            temperature = fit_temperature(self.model, features, labels, candidates, metrics.bias)
-        return figures | {"threshold": threshold, "calibration_temperature": temperature}
+        figures |= {"threshold": threshold, "calibration_temperature": None}
+        if share is not None:
+            figures |= {"calibration_bias": None, "unseen_share": share}
+        if self.history and _merit(figures) <= _merit(self._best()):
+            return figures
+        if share is not None:
+            return figures | _fitted(contest, features, labels, share)
+        temperature = fit_temperature(self.model, features, labels, contest.candidates, metrics.bias)
+        return figures | {"calibration_temperature": temperature}
+
+    def _unseen_share(self) -> float | None:
+        """A resumed run keeps its own, which is none if release 0.1 started it."""
+        if self.config.unseen_share is not None:
+            return self.config.unseen_share
+        if self.history:
+            return self._best().get("unseen_share")
+        return estimate_unseen_share(self.train_labels.unique(return_counts=True)[1])
+
+    def _recalibrate(self) -> None:
+        """Fit the kept model's probabilities again, if the run is resumed with another unseen share."""
+        best, share = self._best(), self.follows.get("unseen_share") if self.follows else self._unseen_share()
+        if share is None or share == best.get("unseen_share"):
+            return
+        if self.team.size > 1:
+            raise CocgeError("The unseen share of a resumed run cannot change under torchrun. Resume it once without.")
+        kept = Checkpoint.load(self.folder.model).to(self.team.device)
+        if self.follows:
+            best |= _calibration_in(self.follows)
+        else:
+            contest = Contest.among(kept.model, self.candidates)
+            contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
+            best |= _fitted(contest, self.val_inputs.all_features(), self.val_labels.to(self.team.device), share)
+        # The model first: after a kill, the state still asks for all of this again.
+        _as_of(best, kept).save(self.folder.model)
+        self._save_state()
+        self.folder.write_log(self.history)
 
     def _best(self) -> Record:
         return self.history[-1] if self.follows else max(self.history, key=_merit)
@@ -256,9 +315,7 @@ class _Run:
 
     def _publish(self) -> None:
         if self.history[-1] is self._best():
-            for name in "epoch", *_CALIBRATION:
-                setattr(self.checkpoint, name, self.history[-1][name])
-            self.checkpoint.save(self.folder.model)
+            _as_of(self.history[-1], self.checkpoint).save(self.folder.model)
         self.folder.write_log(self.history)
 
     def _epoch_report(self) -> EpochReport:

@@ -34,7 +34,7 @@ def plain_probabilities(predictor, paths):
 
 
 def test_streamed_choices_equal_a_plain_softmax(predictor, photos, monkeypatch):
-    monkeypatch.setattr("cocge_pyg.inference.calibration._BLOCK_SCORES", 50)
+    monkeypatch.setattr("cocge_pyg.inference.search._BLOCK_SCORES", 50)
     monkeypatch.setattr("cocge_pyg.inference.predictor._IMAGES_AT_ONCE", 7)
     space, expected = predictor.space, plain_probabilities(predictor, photos).flatten(1).topk(3)
     for prediction, chances, ids in zip(predictor.predict(photos, topk=3), *expected, strict=True):

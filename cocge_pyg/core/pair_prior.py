@@ -1,0 +1,37 @@
+"""How likely each pair is before any image is seen."""
+
+import math
+
+from torch import Tensor
+
+from cocge_pyg.core.links import log_odds_of
+from cocge_pyg.core.space import CompositionSpace
+
+# Even where every training pair is common, an unseen one must be able to win.
+_LEAST_SHARE, _MOST_SHARE = 0.02, 0.9
+
+
+def bounded_share(share: float) -> float:
+    return min(max(share, _LEAST_SHARE), _MOST_SHARE)
+
+
+def estimate_unseen_share(counts: Tensor) -> float:
+    """Good and Turing's estimate, from the seen pairs' ``counts [K]``: the share of images whose pair occurs once.
+
+    Had such an image been left out of training, it would have been one of an unseen pair.
+    """
+    return bounded_share(int((counts == 1).sum()) / max(1, int(counts.sum())))
+
+
+def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor) -> Tensor:
+    """``[S, O]`` log probabilities, from the seen pairs' ``counts [K]`` and the feasibility ``rho [S, O]``.
+
+    The unseen pairs divide their estimated share by their feasibility. Each seen pair gives up the same part of an
+    image to pay for it, which leaves a pair that occurred once with much less than one image's worth.
+    """
+    counts, share = counts.clamp(min=1), estimate_unseen_share(counts)
+    once, twice = (int((counts == times).sum()) for times in (1, 2))
+    kept = counts - min(once / max(1, once + 2 * twice), 0.9)
+    seen = (kept * ((1 - share) / kept.sum())).log()
+    unseen = log_odds_of(rho).flatten().add_(math.log(share / max(1, space.grid_size - len(counts))))
+    return unseen.index_copy_(0, space.seen_ids.to(rho.device), seen.to(unseen)).view(space.shape)

@@ -1,0 +1,125 @@
+"""Sums and maxima over a whole grid, for scores of the form ``a[s] + b[o] + prior[s, o]``."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.core.topk import RunningTopK, best_columns, check_scores
+
+# A product of two factors that are at least e^-43 is still a normal float32 number.
+_CUT = -43.0
+_TRAINING_FLOOR = -60.0
+_TRUSTED_ERROR = 1e-7
+_FIRST_LINES, _BLOCK_SCORES = 4, 2**20
+
+
+def separable_scorer(by_state: Tensor, by_object: Tensor, prior: Tensor) -> Callable[[Tensor], Tensor]:
+    """The definition: from ``[B, S]``, ``[B, O]`` and ``[S, O]``, a map from pair ids ``[T]`` to scores ``[B, T]``."""
+
+    def score(ids: Tensor) -> Tensor:
+        states, objects = (names.expand(len(by_state), -1) for names in (ids // prior.shape[1], ids % prior.shape[1]))
+        return by_state.gather(1, states) + by_object.gather(1, objects) + prior.take(ids)
+
+    return score
+
+
+class GridSoftmax:
+    """The denominator of a softmax over all S x O pairs, as one matrix product that gradients flow through.
+
+    An entry of ``prior [S, O]`` that lies more than 60 under its row's greatest is raised to that. No row's sum can
+    then underflow, however extreme the logits are.
+    """
+
+    def __init__(self, prior: Tensor) -> None:
+        self.peaks = prior.amax(dim=1)
+        self.odds = (prior - self.peaks[:, None]).clamp_(min=_TRAINING_FLOOR).exp_()
+
+    def log_total(self, by_state: Tensor, by_object: Tensor) -> Tensor:
+        """``[B, S]``, ``[B, O]`` -> ``[B]``."""
+        with torch.autocast(by_state.device.type, enabled=False):
+            by_state, by_object = by_state.to(self.odds), by_object.to(self.odds)
+            peak = by_object.detach().amax(dim=1, keepdim=True)
+            rows = (by_object - peak).exp() @ self.odds.T
+            return (rows.log() + by_state + self.peaks).logsumexp(dim=1) + peak[:, 0]
+
+
+class SeparableGrid:
+    """The pairs ``among [S, O]`` with their ``prior [S, O]``, laid out so that a search can skip most of them.
+
+    The grid is held as one line for each name of the larger factor. No score in a line exceeds the line's own logit,
+    plus its best prior, plus the other factor's best logit. Lines are read best first, until that bound is beaten.
+    """
+
+    def __init__(self, prior: Tensor, among: Tensor) -> None:
+        self.objects, self.is_turned = prior.shape[1], prior.shape[1] > prior.shape[0]
+        prior, among = (prior.T, among.T) if self.is_turned else (prior, among)
+        self.lines = prior.clone(memory_format=torch.contiguous_format).masked_fill_(~among, -math.inf)
+        # Moving each column's usual prior into its logit tightens the bound.
+        self.usual = prior.mean(dim=0).nan_to_num_(0, 0, 0)
+        self.peaks = (self.lines - self.usual).amax(dim=1)
+        self._odds: tuple[float, Tensor] | None = None
+
+    def best(self, by_state: Tensor, by_object: Tensor, k: int) -> RunningTopK:
+        """The k best of ``(by_state [B, S] + by_object [B, O]) + prior``, exactly as a full scan gives them."""
+        own, other = (by_object, by_state) if self.is_turned else (by_state, by_object)
+        top, reach = RunningTopK(len(own), k, own.device), other + self.usual
+        bounds = own + self.peaks + reach.amax(dim=1, keepdim=True)
+        check_scores(bounds)
+        # The bound adds in another order than the score, and so rounds differently.
+        sizes = (part.nan_to_num(neginf=0).abs().amax(dim=-1) for part in (own, other, self.usual, self.peaks))
+        bounds += 16 * torch.finfo(own.dtype).eps * torch.stack(torch.broadcast_tensors(*sizes)).sum(dim=0)[:, None]
+        waiting, count = torch.arange(len(own), device=own.device), _FIRST_LINES
+        while len(waiting):
+            count = min(count, len(self.lines), max(1, _BLOCK_SCORES // other.shape[1]))
+            for rows in waiting.split(max(1, _BLOCK_SCORES // (count * other.shape[1]))):
+                hopes, lines = bounds[rows].topk(count, dim=1)
+                bounds[rows[:, None], lines] = -math.inf
+                self._read(top, rows, lines, own[rows].gather(1, lines).masked_fill_(hopes.isinf(), -math.inf), other)
+            hopes = bounds[waiting].amax(dim=1)
+            waiting, count = waiting[(hopes >= top.scores[waiting, -1]) & hopes.isfinite()], 2 * count
+        return top
+
+    def _read(self, top: RunningTopK, rows: Tensor, lines: Tensor, own: Tensor, other: Tensor) -> None:
+        """Take in the ``lines [R, M]`` of the samples ``rows [R]``, with the lines' logits ``own [R, M]``."""
+        scores = (own[..., None] + other[rows, None]).flatten(0, 1).add_(self.lines.index_select(0, lines.flatten()))
+        best, places = (part.reshape(*lines.shape, -1) for part in best_columns(scores, top.k))
+        states, objects = (places, lines[..., None]) if self.is_turned else (lines[..., None], places)
+        top.merge(rows, best.flatten(1), (states * self.objects + objects).flatten(1))
+
+    def log_sums(
+        self, by_state: Tensor, by_object: Tensor, temperature: float, *, both: bool = True
+    ) -> tuple[list[Tensor], Tensor]:
+        """The log-sum-exp of score / temperature for each state ``[B, S]`` and each object ``[B, O]``, in float64.
+
+        Without ``both``, only the larger factor's is given. The second result, ``[B]``, is the least log total, of
+        these and any other pairs, beside which the terms that underflowed do not matter.
+        """
+        own, other = (by_object, by_state) if self.is_turned else (by_state, by_object)
+        (own, own_peak), (other, other_peak) = (
+            _below_peak((logits.double() + offsets) / temperature)
+            for logits, offsets in ((own, self.peaks), (other, self.usual))
+        )
+        odds, shift = self._odds_at(temperature), own_peak + other_peak
+        sums = [(_exp(other.to(odds)) @ odds.T).double().log_() + own + shift]
+        if both:
+            sums.append((_exp(own.to(odds)) @ odds).double().log_() + other + shift)
+        floor = shift[:, 0] + _CUT + math.log(3 * odds.numel() / _TRUSTED_ERROR)
+        return sums[::-1] if self.is_turned else sums, floor
+
+    def _odds_at(self, temperature: float) -> Tensor:
+        if self._odds is None or self._odds[0] != temperature:
+            self._odds = None  # Frees the old matrix first.
+            below = (self.lines - self.usual).sub_(self.peaks.nan_to_num(neginf=0)[:, None]).div_(temperature)
+            self._odds = temperature, _exp(below)
+        return self._odds[1]
+
+
+def _below_peak(logits: Tensor) -> tuple[Tensor, Tensor]:
+    peak = logits.amax(dim=1, keepdim=True)
+    return logits - peak.nan_to_num(neginf=0), peak
+
+
+def _exp(values: Tensor) -> Tensor:
+    return torch.nn.functional.threshold(values, _CUT, -math.inf).exp_()

@@ -1,0 +1,58 @@
+"""What a predictor returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A pair that a sample may show.
+
+    Attributes:
+        state, object: Its two names.
+        probability: That the sample shows it.
+        seen: Whether training showed the pair.
+        feasibility: How plausible the pair is, whatever the sample.
+    """
+
+    state: str
+    object: str
+    probability: float
+    seen: bool
+    feasibility: float
+
+
+@dataclass(frozen=True)
+class FactorChoice:
+    """A state or an object that a sample may show, by its ``name``. Its ``probability`` is that of all its pairs."""
+
+    name: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The answer for one sample.
+
+    Attributes:
+        choices: The likeliest pairs, best first. An unreadable image has none.
+        unsure: Whether the best pair's probability is under the one that was asked for.
+        image: The file, if the sample was given as a path.
+        error: Why the image could not be read.
+        states, objects: Each factor's own likeliest names, best first. They need not be those of the best pair.
+    """
+
+    choices: tuple[Choice, ...]
+    unsure: bool = False
+    image: Path | None = None
+    error: str | None = None
+    states: tuple[FactorChoice, ...] = ()
+    objects: tuple[FactorChoice, ...] = ()
+
+
+@dataclass(frozen=True)
+class Match:
+    """An ``image`` that a search found, and its ``probability`` of showing what was asked for."""
+
+    image: Path
+    probability: float

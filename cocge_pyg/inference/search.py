@@ -1,0 +1,166 @@
+"""Search a model's scores over a set of candidates: by scoring all of them, or by pruning where that is exact."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.core.separable import SeparableGrid, separable_scorer
+from cocge_pyg.core.topk import RunningTopK
+from cocge_pyg.models import CompositionModel
+from cocge_pyg.nn.embedder import Scorer
+
+_BLOCK_SCORES = 2**20
+_BLOCK_COLUMNS = 8192
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A batch's calibrated logits, (score + bias on unseen pairs) / temperature, in float64.
+
+    Attributes:
+        logits, ids: ``[B, k]``, best first. An empty place has -inf and -1.
+        by_state, by_object: ``[B, S]`` and ``[B, O]``, the log-sum-exp over each name's candidates.
+    """
+
+    logits: Tensor
+    ids: Tensor
+    by_state: Tensor
+    by_object: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        """``[B]``, the log of the softmax's denominator."""
+        return self.by_state.logsumexp(dim=1)
+
+
+class Search(Protocol):
+    def best(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Scores and ids ``[B, 2, k]`` of the best seen (0) and the best unseen (1) candidates."""
+
+    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+        """``[T, B, 2]``: the log-sum-exp of score / temperature over the seen and over the unseen candidates."""
+
+    def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
+        """All that an answer needs."""
+
+
+def search_of(model: CompositionModel, candidates: Tensor) -> Search:
+    """The cheapest exact search of ``candidates``, a ``[S * O]`` bool mask. It holds until the model changes."""
+    candidates, prior = candidates.to(model.seen_mask.device), model._separable_prior()
+    return Scan(model, candidates.nonzero()[:, 0]) if prior is None else _Pruned(model, prior, candidates)
+
+
+def blocks(ids: Tensor, rows: int) -> Iterator[Tensor]:
+    if len(ids):
+        yield from ids.split(max(1, min(_BLOCK_COLUMNS, _BLOCK_SCORES // max(1, rows))))
+
+
+class Scan:
+    """Scores every one of the ascending ``ids``, block by block. This is the definition of a search."""
+
+    def __init__(self, model: CompositionModel, ids: Tensor) -> None:
+        self.model, ids = model, ids.to(model.seen_mask.device)
+        is_seen = model.seen_mask[ids]
+        self.groups = ids[is_seen], ids[~is_seen]
+
+    @torch.no_grad()
+    def best(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        score, tops = self.model.scorer(features), [RunningTopK(len(features), k, features.device) for _ in self.groups]
+        for top, group in zip(tops, self.groups, strict=True):
+            top.scan(score, group, self.model.execution.team)
+        return _stacked(tops)
+
+    @torch.no_grad()
+    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+        score = self.model.scorer(features)
+        return torch.stack([_totals(score, group, features, temperatures) for group in self.groups], dim=2)
+
+    @torch.no_grad()
+    def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
+        return self.tally_of(self.model.scorer(features), len(features), k, bias, temperature)
+
+    def tally_of(self, score: Scorer, rows: int, k: int, bias: float, temperature: float) -> Tally:
+        space, device = self.model.space, self.groups[0].device
+        top = RunningTopK(rows, k, device)
+        sums = [top.scores.new_zeros(rows, names) for names in space.shape]
+        peak = top.scores.new_full((rows, 1), torch.finfo(torch.float64).min)
+        for group, offset in zip(self.groups, (0, bias), strict=True):
+            for block in blocks(group, rows):
+                # In float64, where the bias that means "unseen only" leaves small differences intact.
+                logits = (score(block).double() + offset).div_(temperature)
+                top.add(logits, block)
+                earlier, peak = peak, peak.maximum(top.scores[:, :1])
+                odds, rescale = logits.sub_(peak).exp_(), (earlier - peak).exp_()
+                for total, names in zip(sums, space.factorize(block), strict=True):
+                    total.mul_(rescale).scatter_add_(1, names.expand_as(odds), odds)
+        return Tally(top.scores, top.ids, sums[0].log() + peak, sums[1].log() + peak)
+
+
+class _Pruned:
+    """For separable scores. The seen pairs are few, and are scanned; the unseen ones form a :class:`SeparableGrid`."""
+
+    def __init__(self, model: CompositionModel, prior: Tensor, candidates: Tensor) -> None:
+        self.model, self.prior, self.candidates = model, prior, candidates
+        self.seen = Scan(model, model.seen_ids[candidates[model.seen_ids]])
+        self.unseen = SeparableGrid(prior, (candidates & ~model.seen_mask).view(prior.shape))
+
+    @torch.no_grad()
+    def best(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        logits, seen = self.model._factor_logits(features), RunningTopK(len(features), k, features.device)
+        score = self._scorer(*logits)
+        for block in blocks(self.seen.groups[0], len(features)):
+            seen.add(score(block), block)
+        return _stacked([seen, self.unseen.best(*logits, k)])
+
+    @torch.no_grad()
+    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+        logits = self.model._factor_logits(features)
+        seen = _totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
+        totals = torch.stack([seen, seen], dim=2)
+        for at, temperature in enumerate(temperatures):
+            (sums,), floor = self.unseen.log_sums(*logits, temperature, both=False)
+            totals[at, :, 1] = sums.logsumexp(dim=1)
+            if (lost := totals[at].amax(dim=1) < floor).any():
+                totals[at, lost] = self._full_scan().totals(features[lost], [temperature])[0]
+        return totals
+
+    @torch.no_grad()
+    def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
+        logits = self.model._factor_logits(features)
+        seen = self.seen.tally_of(self._scorer(*logits), len(features), k, bias, temperature)
+        top, (sums, floor) = self.unseen.best(*logits, k), self.unseen.log_sums(*logits, temperature)
+        top.scores.add_(bias).div_(temperature)
+        top.merge(slice(None), seen.logits, seen.ids)
+        by_state, by_object = (part + bias / temperature for part in sums)
+        tally = Tally(top.scores, top.ids, by_state.logaddexp(seen.by_state), by_object.logaddexp(seen.by_object))
+        if (lost := tally.total < floor + bias / temperature).any():
+            exact = self._full_scan().tally(features[lost], k, bias, temperature)
+            tally.by_state[lost], tally.by_object[lost] = exact.by_state, exact.by_object
+        return tally
+
+    def _scorer(self, by_state: Tensor, by_object: Tensor) -> Scorer:
+        return separable_scorer(by_state, by_object, self.prior)
+
+    def _full_scan(self) -> Scan:
+        """For the rare sample whose logits favour pairs that are ruled out so strongly that the rest underflows."""
+        return Scan(self.model, self.candidates.nonzero()[:, 0])
+
+
+def _stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:
+    return torch.stack([top.scores for top in tops], dim=1), torch.stack([top.ids for top in tops], dim=1)
+
+
+def _totals(score: Scorer, ids: Tensor, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+    totals = torch.full((len(temperatures), len(features)), -math.inf, dtype=torch.float64, device=features.device)
+    for block in blocks(ids, len(features)):
+        scores = score(block)
+        peak = scores.amax(dim=1)
+        below = scores - peak.nan_to_num(neginf=0)[:, None]
+        for at, temperature in enumerate(temperatures):
+            sums = (below / temperature).clamp_(min=-60).exp_().sum(dim=1)
+            totals[at] = totals[at].logaddexp(sums.double().log() + peak.double() / temperature)
+    return totals
