@@ -11,7 +11,7 @@ __version__ = "0.2.0"
 
 # Names load on first use, so that `cocge --help` need not wait for torch.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
-__all__ = [name for name in _names if name not in ("captioning", "cli", "models", "nn")]
+__all__ = [name for name in _names if name not in ("captioning", "cli", "datasets", "models", "nn", "scripting")]
 
 # Importing PyG calls it, and our users can do nothing about that.
 warnings.filterwarnings("ignore", r".*torch\.jit\.script. is deprecated")

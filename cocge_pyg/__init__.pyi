@@ -1,8 +1,10 @@
 # The public names. Type checkers read this file, and so does __init__.py.
 from . import captioning as captioning
 from . import cli as cli
+from . import datasets as datasets
 from . import models as models
 from . import nn as nn
+from . import scripting as scripting
 from ._utils.plugins import import_plugin as import_plugin
 from .config.settings import Config as Config
 from .core.graph import AddEdges as AddEdges

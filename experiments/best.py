@@ -1,29 +1,25 @@
-"""The preset best on UT-Zappos, beside other methods on the same features, and without each of its parts."""
+"""The preset best on UT-Zappos, beside other methods on the same features, and cocge-plus without each of its parts."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import mean
 
 from linear_baseline import TwoClassifiers
-from runner import all_trained, argument_parser, run_script, summary, write_table
+from runner import World, all_trained, argument_parser, run_script, summary, write_table
 
-from cocge_pyg import CompositionMetric, Config, Metrics, evaluate_zero_shot
-from cocge_pyg._utils.distributed import ALONE
-from cocge_pyg.config.text import parse_assignments
-from cocge_pyg.data.dataset import World
-from cocge_pyg.evaluation.of_run import RunOnData
-from cocge_pyg.inference.answering import candidate_mask
+from cocge_pyg import Checkpoint, CompositionMetric, Config, Metrics, evaluate, evaluate_zero_shot
+from cocge_pyg.datasets import FeatureDataset
 from cocge_pyg.models import CoCGEPlus
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.scripting import parse_assignments, read_log
 
 WORLDS: tuple[World, ...] = ("open", "closed")
-BEST, LAST_LAYER = "best", "best, with the last layer alone"
+BEST, PLUS, LAST_LAYER = "best", "cocge-plus", "cocge-plus, with the last layer alone"
 ABLATIONS: dict[str, dict[str, object]] = {
-    BEST: {},
-    "best, trained in the closed world": {"world": "closed"},
-    "best, without the adjustment": {"adjustment": 0},
-    "best, without the falling rate": {"lr_half_life": None},
-    "best, without standardising": {"standardise": False},
+    PLUS: {},
+    "cocge-plus, trained in the closed world": {"world": "closed"},
+    "cocge-plus, without the adjustment": {"adjustment": 0},
+    "cocge-plus, without the falling rate": {"lr_half_life": None},
+    "cocge-plus, without standardising": {"standardise": False},
     LAST_LAYER: {"pooled_layers": [12]},
 }
 PAPERS = {"CompCos": "compcos", "the paper's Co-CGE": "cocge"}
@@ -35,7 +31,10 @@ Figures = dict[tuple[str, World], Metrics]
 
 def configs(changes: dict[str, object]) -> dict[str, Config]:
     names = {"aliases": Config.create("ut-zappos").aliases}
-    rows = {name: Config.create("best", **names | settings | changes) for name, settings in ABLATIONS.items()}
+    rows = {BEST: Config.create("best", **names | changes)}
+    rows |= {
+        name: Config.create("best", model=PLUS, **names | ablated | changes) for name, ablated in ABLATIONS.items()
+    }
     view = {name: getattr(rows[BEST], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
     return rows | {
         name: Config.create("ut-zappos", model=model, **view | PAPERS_BUDGET | changes)
@@ -45,24 +44,26 @@ def configs(changes: dict[str, object]) -> dict[str, Config]:
 
 def measured(name: str, run: Path, splits: Sequence[str], is_first: bool) -> Iterator[tuple[str, Figures]]:
     """The run's own row, and those that need only its weights or its features."""
-    jobs = {world: RunOnData(run, None, ALONE, False, world=world) for world in WORLDS}
-    job, cells = jobs["open"], [(split, world) for split in splits for world in WORLDS]
-    yield name, {(split, world): jobs[world].evaluate(split).metrics for split, world in cells}
-    if name == BEST:
+    cells = [(split, world) for split in splits for world in WORLDS]
+    yield name, {(split, world): evaluate(run, split=split, world=world).metrics for split, world in cells}
+    if name == PLUS:
+        parts = {cell: parts_alone(run, *cell) for cell in cells}
         for part in "classifiers", "graph":
-            yield f"best, scored by its {part} alone", {cell: part_alone(job, part, *cell) for cell in cells}
-    if name in (BEST, LAST_LAYER) and is_first:  # The fit has no seed.
-        linear = TwoClassifiers(job)
-        yield name.replace(BEST, "two linear classifiers"), {cell: linear.evaluate(*cell) for cell in cells}
+            yield f"{PLUS}, scored by its {part} alone", {cell: parts[cell][part] for cell in cells}
+    if name in (PLUS, LAST_LAYER) and is_first:  # The fit has no seed.
+        linear = TwoClassifiers(run)
+        yield name.replace(PLUS, "two linear classifiers"), {cell: linear.evaluate(*cell) for cell in cells}
 
 
-def part_alone(job: RunOnData, part: str, split: str, world: World) -> Metrics:
-    model, (features, labels, _) = job.model, job.task(split)
+def parts_alone(run: Path, split: str, world: World) -> dict[str, Metrics]:
+    """The figures of a cocge-plus run's classifiers, and of its graph."""
+    model, data, figures = Checkpoint.load(run).model, FeatureDataset.of_run(run, split, world=world), {}
     assert isinstance(model, CoCGEPlus)
-    classifiers, graph = model.part_scorers(features)
-    metric = CompositionMetric(model.space, candidate_mask(model.space, job.dataset.split(split), world))
-    metric.update_from(graph if part == "graph" else classifiers, labels)
-    return metric.compute()
+    for part, scorer in zip(("classifiers", "graph"), model.part_scorers(data.features), strict=True):
+        metric = CompositionMetric(data.space, data.candidates)
+        metric.update_from(scorer, data.labels)
+        figures[part] = metric.compute()
+    return figures
 
 
 def main() -> None:
@@ -74,10 +75,10 @@ def main() -> None:
     rows, results = configs(parse_assignments(args.set)), dict[str, list[Figures]]()
     late: dict[str, list[float]] = {}
     for name, config in rows.items():
-        runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args.runs, args.jobs)
+        runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
         # The kept epoch is the luckiest on validation data, which flatters a noisy recipe.
         if config.world == "open":
-            late[name] = [mean(row["auc"] for row in RunFolder(run).read_log()[-5:]) for run in runs]
+            late[name] = [mean(row["auc"] for row in read_log(run)[-5:]) for run in runs]
         for run in runs:
             for row, figures in measured(name, run, args.splits, run == runs[0]):
                 results.setdefault(row, []).append(figures)

@@ -1,15 +1,15 @@
 """Both captioners under the four objectives, on Flickr8k, with narrow models and short schedules."""
 
+import argparse
 import hashlib
 import json
 import sys
 from pathlib import Path
 
-from runner import argument_parser, run_script, write_table
+from runner import argument_parser, kept_folder, run_script, write_table
 
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
-from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.config.text import parse_assignments
+from cocge_pyg.scripting import code_fingerprint, parse_assignments
 
 SMALL = CaptionConfig(
     image_size=168,
@@ -41,10 +41,11 @@ ROWS = [
 LOOK_ALIKES = 6
 
 
-def trained(data: Path, config: CaptionConfig, runs: Path, start_from: Path | None) -> Path:
+def trained(data: Path, config: CaptionConfig, args: argparse.Namespace, start_from: Path | None) -> Path:
     key = hashlib.sha256(json.dumps([str(data.resolve()), config.to_dict()]).encode()).hexdigest()[:10]
-    folder = runs / f"captions-{config.captioner}-{config.objective}-{key}"
-    if not CaptionFolder(folder).model.exists():
+    name = f"captions-{config.captioner}-{config.objective}-{key}"
+    folder = kept_folder(name, code_fingerprint(config), "model.safetensors", args)
+    if not (folder / "model.safetensors").exists():
         train_captioner(data, folder, config, start_from=start_from, resume=True, progress=sys.stderr.isatty())
     return folder
 
@@ -70,7 +71,7 @@ def main() -> None:
     results, table = {}, []
     for captioner, objective, weight in ROWS:
         config = base.updated(captioner=captioner, objective=objective, disc_weight=weight)
-        runs.append(trained(args.data, config, args.runs, runs[-1] if runs else None))
+        runs.append(trained(args.data, config, args, runs[-1] if runs else None))
         result = evaluate_captions(runs[-1], split=args.split, pairs_from=runs[0], device=base.device)
         results[captioner, objective, weight] = result
         figures = {name: f"{value:.4g}" for name, value in result.figures.items()}

@@ -10,9 +10,9 @@ def main() -> None:
     study, lines = Study("figure3", "Figure 3", __doc__, ["mit-states", "cgqa"]), []
     study.args.out.mkdir(parents=True, exist_ok=True)
     for name, data, runs in study.first_runs("Co-CGE_cw", "Co-CGE"):
-        closed, gallery = (Gallery.of(run, data, ["test"]) for run in runs)
+        closed, gallery = (Gallery(run, data, ["test"]) for run in runs)
         answers = {"label": gallery.labels, "Co-CGE_cw": closed.predictions(), "Co-CGE": gallery.predictions()}
-        missed = ~gallery.checkpoint.model.seen_mask[gallery.labels] & (answers["Co-CGE_cw"] != gallery.labels)
+        missed = ~gallery.space.seen_mask[gallery.labels] & (answers["Co-CGE_cw"] != gallery.labels)
         right = answers["Co-CGE"] == gallery.labels
         order = torch.randperm(len(right), generator=torch.Generator().manual_seed(0)).tolist()
         captions = []

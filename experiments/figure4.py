@@ -10,7 +10,7 @@ def main() -> None:
     study, lines = Study("figure4", "Figure 4", __doc__, ["mit-states", "cgqa"]), []
     study.args.out.mkdir(parents=True, exist_ok=True)
     for name, data, (run,) in study.first_runs("Co-CGE"):
-        gallery, listed = Gallery.of(run, data, ["test"]), data.space("closed")
+        gallery, listed = Gallery(run, data, ["test"]), data.space("closed")
         pool = ~listed.mask(listed.pair_ids)
         if not pool.any():
             print(f"{name} lists every pair, so its unseen ones are used.")

@@ -4,7 +4,7 @@ from runner import argument_parser, run_script, trained, write_table
 from study import FIGURES
 
 from cocge_pyg import Config, evaluate
-from cocge_pyg.config.text import parse_assignments
+from cocge_pyg.scripting import parse_assignments
 
 # A few epochs at the paper's rates and crops would barely start. These values come from no search.
 SHORT = {
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="another setting")
     args = parser.parse_args()
     settings = SHORT | parse_assignments(args.set)
-    run = trained(args.data, Config.create("ut-zappos", **settings), args.runs)
+    run = trained(args.data, Config.create("ut-zappos", **settings), args)
     table = []
     for world in "open", "closed":
         result = evaluate(run, world=world).to_dict()

@@ -25,7 +25,7 @@ def main() -> None:
         for world, form in ROWS
         for seed in args.seeds
     ]
-    folders = iter(all_trained(args.data, configs, args.runs, args.jobs))
+    folders = iter(all_trained(args.data, configs, args))
     table = []
     for world, form in ROWS:
         runs = [next(folders) for _ in args.seeds]

@@ -6,22 +6,21 @@ from pathlib import Path
 from runner import all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import Config, evaluate
-from cocge_pyg.data.benchmark import read_benchmark
-from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.datasets import Split, Splits, load_splits
+from cocge_pyg.scripting import read_log
 
 ORIGINAL, RETRAINED = "microsoft/resnet-18", "resnet18.a1_in1k"
 INPUTS = [(RETRAINED, "square"), (ORIGINAL, "square"), (ORIGINAL, "unpadded")]
 SHORT, LONG = 40, 60
 
 
-def quarter(dataset: Dataset) -> Dataset:
+def quarter(dataset: Splits) -> Splits:
     """Every fourth training image, and no test image: extracting features is most of the cost."""
     train = replace(dataset.train, images=dataset.train.images[::4], labels=dataset.train.labels[::4])
     return replace(dataset, train=train, test=Split((), (), dataset.test.pairs))
 
 
-def figures(runs: list[Path], data: Dataset, split: str) -> dict[str, object]:
+def figures(runs: list[Path], data: Splits, split: str) -> dict[str, object]:
     row: dict[str, object] = {}
     for world in "open", "closed":
         row |= summary(f"{split}_{world}", [evaluate(r, split=split, world=world, data=data).metrics.auc for r in runs])
@@ -33,11 +32,11 @@ def main() -> None:
     parser.add_argument("--unpadded", type=Path, required=True, help="the folder that unpad_zappos.py wrote")
     parser.add_argument("--parts", nargs="+", choices=["inputs", "length"], default=["inputs", "length"])
     args = parser.parse_args()
-    photos = {"square": read_benchmark(args.data), "unpadded": read_benchmark(args.unpadded)}
+    photos = {"square": load_splits(args.data), "unpadded": load_splits(args.unpadded)}
 
-    def runs(data: Dataset, backbone: str, epochs: int) -> list[Path]:
+    def runs(data: Splits, backbone: str, epochs: int) -> list[Path]:
         configs = [Config.create("ut-zappos", backbone=backbone, epochs=epochs, seed=seed) for seed in args.seeds]
-        return all_trained(data, configs, args.runs, args.jobs)
+        return all_trained(data, configs, args)
 
     if "inputs" in args.parts:
         table = []
@@ -49,7 +48,7 @@ def main() -> None:
     if "length" in args.parts:
         data = photos["square"]
         long = runs(data, ORIGINAL, LONG)
-        logs = [[row["auc"] for row in RunFolder(run).read_log()] for run in long]
+        logs = [[row["auc"] for row in read_log(run)] for run in long]
         row: dict[str, object] = {"kept_epochs": " ".join(str(log.index(max(log)) + 1) for log in logs)}
         for epochs in 10, 20, 40:
             row |= summary(f"val_open_by_{epochs}", [max(log[:epochs]) for log in logs])

@@ -1,15 +1,16 @@
 """Two logistic regressions on standardised features, whose logits add up to a pair's score."""
 
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from runner import World
 from torch import Tensor
 
 from cocge_pyg import CompositionMetric, Metrics
-from cocge_pyg.data.dataset import World
-from cocge_pyg.evaluation.of_run import RunOnData
-from cocge_pyg.inference.answering import candidate_mask
+from cocge_pyg.datasets import FeatureDataset
 
 PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)
 
@@ -34,9 +35,10 @@ def logistic_regression(features: Tensor, target: Tensor, penalty: float) -> Cal
 class TwoClassifiers:
     """On a run's features and split, with the penalty that has the best open-world validation AUC."""
 
-    def __init__(self, job: RunOnData) -> None:
-        self.job, (features, labels, _) = job, job.task("train")
-        sides = job.model.space.factorize(labels)
+    def __init__(self, run: Path) -> None:
+        self._split = cache(lambda split, world: FeatureDataset.of_run(run, split, world=world))
+        training = FeatureDataset.of_run(run, "train")
+        features, sides = training.features, training.space.factorize(training.labels)
         fits = [[logistic_regression(features, side, penalty) for side in sides] for penalty in PENALTIES]
         self.heads = max(fits, key=lambda heads: self._measure(heads, "val", "open").criterion)
 
@@ -44,7 +46,8 @@ class TwoClassifiers:
         return self._measure(self.heads, split, world)
 
     def _measure(self, heads: list[Callable[[Tensor], Tensor]], split: str, world: World) -> Metrics:
-        space, (inputs, target, _) = self.job.model.space, self.job.task(split)
-        metric = CompositionMetric(space, candidate_mask(space, self.job.dataset.split(split), world))
-        metric.update((heads[0](inputs)[:, :, None] + heads[1](inputs)[:, None]).flatten(1), target)
+        data = self._split(split, world)
+        by_state, by_object = (head(data.features) for head in heads)
+        metric = CompositionMetric(data.space, data.candidates)
+        metric.update((by_state[:, :, None] + by_object[:, None]).flatten(1), data.labels)
         return metric.compute()

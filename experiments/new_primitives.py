@@ -3,37 +3,39 @@
 import random
 from dataclasses import replace
 
+import pandas as pd
 from runner import argument_parser, run_script, summary, trained, write_table
 
 from cocge_pyg import Config, Predictor
-from cocge_pyg.backbones.features import FeatureCache
-from cocge_pyg.config.settings import OWN_DATA_PRESET
-from cocge_pyg.data.sources import read_labels
+from cocge_pyg.datasets import load_splits
+from cocge_pyg.scripting import parse_assignments
 
 HELD_OUT = 2
 
 
 def main() -> None:
-    args = argument_parser(__doc__, data="a table of labels").parse_args()
-    labels, table = read_labels(args.data), []
-    for side, factor in enumerate(labels.factors):
-        names = sorted({entry.pair[side] for entry in labels.entries})
+    parser = argument_parser(__doc__, data="a CSV file with the columns image, state and object")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    args = parser.parse_args()
+    labels, table = pd.read_csv(args.data, dtype=str, keep_default_na=False), []
+    labels["image"] = [str(args.data.resolve().parent / image) for image in labels["image"]]
+    for side, factor in enumerate(("state", "object")):
+        names = sorted(set(labels[factor]))
         random.Random(0).shuffle(names)
         figures: dict[str, list[float]] = {"top1": [], "top5": [], "among_new": []}
         for fold, seed in enumerate(args.seeds):
             new = names[fold * HELD_OUT :][:HELD_OUT]
-            kept = replace(labels, entries=[entry for entry in labels.entries if entry.pair[side] not in new])
-            config = Config.create(OWN_DATA_PRESET, seed=seed)
-            predictor = Predictor.load(trained(kept.dataset(seed), config, args.runs / f"without-{'-'.join(new)}"))
+            is_new = labels[factor].isin(new)
+            config = Config.create("best", seed=seed, **parse_assignments(args.set))
+            predictor = Predictor.load(
+                trained(replace(load_splits(labels[~is_new], config), source=args.data), config, args)
+            )
             predictor = predictor.extended(objects=new) if side else predictor.extended(states=new)
-            assert predictor.checkpoint.backbone is not None
-            entries = [entry for entry in labels.entries if entry.pair[side] in new]
-            features = FeatureCache(predictor.checkpoint.backbone).get([labels.image_folder / e.image for e in entries])
             rankings = [
                 [(choice.state, choice.object)[side] for choice in prediction.choices]
-                for prediction in predictor.predict_features(features, topk=predictor.space.grid_size)
+                for prediction in predictor.predict([*labels["image"][is_new]], topk=predictor.space.grid_size)
             ]
-            cases = [(entry.pair[side], ranking) for entry, ranking in zip(entries, rankings, strict=True)]
+            cases = list(zip(labels[factor][is_new], rankings, strict=True))
             hits = {
                 "top1": [truth == ranking[0] for truth, ranking in cases],
                 "top5": [truth in ranking[:5] for truth, ranking in cases],

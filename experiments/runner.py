@@ -12,19 +12,20 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Literal
 
 import torch
 
-from cocge_pyg import CocgeError, Config, train
-from cocge_pyg._utils.storage import fingerprint
-from cocge_pyg._utils.tables import records_csv
-from cocge_pyg.backbones.features import cache_root
-from cocge_pyg.data.dataset import Dataset
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg import CocgeError, Config, import_plugin, train
+from cocge_pyg.datasets import Splits
+from cocge_pyg.scripting import cache_root, code_fingerprint, records_csv
+
+logger = logging.getLogger("cocge_pyg.experiments")
 
 RESULTS = Path(__file__).parent / "results"
 
 Row = Mapping[str, object]
+World = Literal["open", "closed"]
 
 
 def argument_parser(
@@ -36,37 +37,66 @@ def argument_parser(
         parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
         parser.add_argument("--jobs", type=int, default=1, help="runs to train at a time, which share the cores")
     parser.add_argument("--runs", type=Path, default=cache_root() / "runs", help="where runs are kept and reused")
+    parser.add_argument("--any-code", action="store_true", help="also reuse runs whose code has since changed")
+    parser.add_argument(
+        "--import", dest="imports", type=_imported, action="append", default=[], metavar="CODE", help="as cocge's"
+    )
     parser.add_argument("--out", type=Path, default=RESULTS, help="where tables are written")
     return parser
 
 
-def trained(data: Path | Dataset, config: Config, runs: Path) -> Path:
-    """The folder of the run with these settings, which is trained or resumed unless it has finished."""
+def _imported(source: str) -> str:
+    try:
+        import_plugin(source)
+    except CocgeError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return source
+
+
+def trained(data: Path | Splits, config: Config, args: argparse.Namespace) -> Path:
+    """The folder of the run with these settings and this code, which is trained or resumed unless it has finished."""
     root = (data if isinstance(data, Path) else data.source).resolve()
-    identity: list[object] = [str(root), config.to_dict(), None if isinstance(data, Path) else len(data.train)]
-    if isinstance(data, Dataset) and data.train.features is not None:
-        identity.append(fingerprint({"features": data.train.features}))
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-    folder = runs / f"{root.name}-{config.model}-{config.world}-seed{config.seed}-{key}"
-    if not RunFolder(folder).result.exists():
+    identity = hashlib.sha256(json.dumps([str(root), config.to_dict()], sort_keys=True).encode())
+    if isinstance(data, Splits):
+        identity.update(json.dumps([data.train.images, data.train.labels]).encode())
+        if data.train.features is not None:
+            identity.update(data.train.features.numpy().tobytes())
+    name = f"{root.name}-{config.model}-{config.world}-seed{config.seed}-{identity.hexdigest()[:10]}"
+    folder = kept_folder(name, code_fingerprint(config), "result.json", args)
+    if not (folder / "result.json").exists():
         train(data, folder, config, resume=True, progress=sys.stderr.isatty())
     return folder
 
 
-def all_trained(data: Path | Dataset, configs: Sequence[Config], runs: Path, jobs: int) -> list[Path]:
+def kept_folder(name: str, code: str, last_file: str, args: argparse.Namespace) -> Path:
+    """Where the run ``name`` of this ``code`` belongs. A finished run has ``last_file``."""
+    folder: Path = args.runs / f"{name}-{code[:8]}"
+    finished = [path for path in args.runs.glob(f"*/{last_file}") if path.parent.name.startswith(f"{name}-")]
+    if finished and not (folder / last_file).exists():
+        if args.any_code:
+            return Path(max(finished, key=lambda path: path.stat().st_mtime).parent)
+        logger.warning("The code has changed since %s was trained, so it is trained anew. See --any-code.", name)
+    return folder
+
+
+def all_trained(data: Path | Splits, configs: Sequence[Config], args: argparse.Namespace) -> list[Path]:
     """:func:`trained` for each. A small model gains more from a process a core than from threads."""
-    if jobs <= 1:
-        return [trained(data, config, runs) for config in configs]
-    threads = max(1, torch.get_num_threads() // jobs)
-    with ProcessPoolExecutor(jobs, get_context("spawn"), _start_worker, (threads,)) as pool:
+    for config in configs:  # Before an edit during the first run could be taken for the code of the later ones.
+        code_fingerprint(config)
+    if args.jobs <= 1:
+        return [trained(data, config, args) for config in configs]
+    threads = max(1, torch.get_num_threads() // args.jobs)
+    with ProcessPoolExecutor(args.jobs, get_context("spawn"), _start_worker, (threads, args.imports)) as pool:
         distinct = [config for index, config in enumerate(configs) if config not in configs[:index]]
-        folders = list(pool.map(partial(trained, data, runs=runs), distinct))
+        folders = list(pool.map(partial(trained, data, args=args), distinct))
     return [folders[distinct.index(config)] for config in configs]
 
 
-def _start_worker(threads: int) -> None:
+def _start_worker(threads: int, imports: Sequence[str]) -> None:
     torch.set_num_threads(threads)
     _show_log()
+    for source in imports:
+        import_plugin(source)
 
 
 def _show_log() -> None:

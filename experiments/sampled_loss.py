@@ -13,10 +13,8 @@ from runner import all_trained, argument_parser, run_script, summary, write_tabl
 from torch import Tensor
 
 from cocge_pyg import Config
-from cocge_pyg.data.benchmark import read_benchmark
-from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.data.words.lookup import locate_sources, word_vectors
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.datasets import Split, Splits, load_splits, load_word_vectors
+from cocge_pyg.scripting import read_log
 
 EPOCHS = 10
 SETTINGS = {"words": "word2vec", "batch_size": 256, "lr": 1e-3, "warmup": 4, "hidden": 128, "embedding": 256}
@@ -32,19 +30,19 @@ ROWS = [
 EVERY, CODE, WIDTH, NOISE = 4, 48, 512, 1.2
 
 
-def simulated(root: Path) -> Dataset:
+def simulated(root: Path) -> Splits:
     """Every fourth labelled image, with features that depend on its state, its object and their product.
 
     A primitive's look is part fastText meaning and part its own. The model gets word2vec's vectors, so words
     tell it something about looks, but not all.
     """
-    dataset, generator = read_benchmark(root), torch.Generator().manual_seed(0)
+    dataset, generator = load_splits(root), torch.Generator().manual_seed(0)
     space = dataset.space("open")
 
     def normal(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator)
 
-    meaning = word_vectors([*space.states, *space.objects], locate_sources(["fasttext"], root))
+    meaning = torch.cat(load_word_vectors(dataset, Config.create(words="fasttext")))
     meaning = torch.nn.functional.normalize(meaning - meaning.mean(dim=0), dim=1)
     looks = 0.8 * meaning @ normal(meaning.shape[1], CODE) + 0.6 * normal(len(meaning), CODE)
     state_looks, object_looks = looks.split(list(space.shape))
@@ -66,7 +64,7 @@ def simulated(root: Path) -> Dataset:
 
 def progress(run: Path) -> list[tuple[float, float]]:
     """For each epoch, the seconds so far, validation included, and its AUC."""
-    rows = RunFolder(run).read_log()
+    rows = read_log(run)
     elapsed = itertools.accumulate(float(row["seconds"]) for row in rows)
     return [(seconds, float(row["auc"])) for seconds, row in zip(elapsed, rows, strict=True)]
 
@@ -79,7 +77,7 @@ def main() -> None:
         for negatives, form, epochs in ROWS
         for seed in args.seeds
     ]
-    folders = iter(all_trained(simulated(args.data), configs, args.runs, args.jobs))
+    folders = iter(all_trained(simulated(args.data), configs, args))
     logs = [[progress(next(folders)) for _ in args.seeds] for _ in ROWS]
     limits = [log[-1][0] for log in logs[0]]
     table = []

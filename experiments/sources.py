@@ -5,15 +5,16 @@ from pathlib import Path
 
 import torch
 
-from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER, read_benchmark, read_pairs
-from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.data.demo import draw_demo
-from cocge_pyg.data.torch_files import with_feature_file
+from cocge_pyg import Config
+from cocge_pyg.datasets import Split, Splits, draw_demo, load_splits
 
 logger = logging.getLogger("cocge_pyg.experiments")
 
 BENCHMARKS = ("mit-states", "ut-zappos", "cgqa")
 DEMOS = ("demo", "demo-2")
+SPLITS = ("train", "val", "test")
+PAIR_FOLDER = "compositional-split-natural"
+METADATA = f"metadata_{PAIR_FOLDER}.t7"
 
 _FOLDERS = {"mit-states": ["mit-states"], "ut-zappos": ["ut-zappos", "ut-zap50k"], "cgqa": ["cgqa", "c-gqa"]}
 _SPLIT = (
@@ -27,12 +28,12 @@ _MAKERS = {
 _STAND_IN_IMAGES = 64
 
 
-def find_dataset(name: str, root: Path, runs: Path, *, stand_in: bool, feature_file: str | None) -> Dataset | None:
+def find_dataset(name: str, root: Path, runs: Path, *, stand_in: bool, feature_file: str | None) -> Splits | None:
     """``None``, with a message, if it is missing."""
     if name in DEMOS:
         if not (runs / name / METADATA).exists():
             draw_demo(runs / name, images_per_pair=4, seed=DEMOS.index(name))
-        return read_benchmark(runs / name)
+        return load_splits(runs / name)
     folders = [root / folder for folder in _FOLDERS[name]]
     folder = next((folder for folder in folders if folder.is_dir()), folders[0])
     needed = [PAIR_FOLDER] if stand_in else [PAIR_FOLDER, METADATA, feature_file or "images"]
@@ -41,17 +42,17 @@ def find_dataset(name: str, root: Path, runs: Path, *, stand_in: bool, feature_f
         return None
     if stand_in:
         return _with_random_features(folder)
-    dataset = read_benchmark(folder)
-    return with_feature_file(dataset, folder / feature_file) if feature_file else dataset
+    return load_splits(folder, Config.create(features=feature_file and folder / feature_file))
 
 
-def _with_random_features(folder: Path) -> Dataset:
+def _with_random_features(folder: Path) -> Splits:
     generator = torch.Generator().manual_seed(0)
 
     def split(name: str) -> Split:
-        pairs = tuple(sorted(read_pairs(folder / PAIR_FOLDER / f"{name}_pairs.txt")))
+        lines = (folder / PAIR_FOLDER / f"{name}_pairs.txt").read_text(encoding="utf-8").splitlines()
+        pairs = tuple(sorted({(state, object_) for state, object_ in map(str.split, filter(str.strip, lines))}))
         rows = torch.randint(len(pairs), (_STAND_IN_IMAGES,), generator=generator).tolist()
         features = torch.randn(len(rows), 512, generator=generator).relu()
         return Split(tuple(f"{name}-{n}" for n in range(len(rows))), tuple(pairs[row] for row in rows), pairs, features)
 
-    return Dataset(folder, folder / "images", split("train"), split("val"), split("test"))
+    return Splits(folder, folder / "images", split("train"), split("val"), split("test"))

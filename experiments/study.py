@@ -1,20 +1,20 @@
 """Turn a table's rows into trained runs, and their figures into a table beside the published ones."""
 
 import csv
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from runner import RESULTS, all_trained, argument_parser, summary, write_table
+from runner import RESULTS, World, all_trained, argument_parser, summary, write_table
 from sources import BENCHMARKS, DEMOS, find_dataset
 
 from cocge_pyg import CocgeError, Config, evaluate
-from cocge_pyg.config.text import parse_assignments
-from cocge_pyg.data.dataset import Dataset, World
+from cocge_pyg.datasets import Splits
 from cocge_pyg.models import model_options
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.scripting import parse_assignments
 
 FIGURES = ("best_seen", "best_unseen", "best_hm", "auc")
 
@@ -56,7 +56,8 @@ class Study:
     def __init__(self, name: str, table: str, description: str | None, datasets: Sequence[str]) -> None:
         parser = argument_parser(description, data="the folder that holds the data sets' folders")
         parser.add_argument("--datasets", nargs="+", choices=BENCHMARKS + DEMOS, default=datasets)
-        parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="leave the other rows empty")
+        parser.add_argument("--methods", nargs="*", choices=METHODS, default=[*METHODS], help="leave other rows empty")
+        parser.add_argument("--add", nargs="+", default=[], metavar="MODEL", help="a row for each, such as your own")
         parser.add_argument("--frozen", action="store_true", help="freeze the backbone in fine-tuned rows")
         parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
         parser.add_argument("--feature-file", metavar="NAME", help="in each data set's folder, in place of its images")
@@ -70,22 +71,28 @@ class Study:
         if (args.quick or set(args.datasets) & set(DEMOS)) and args.out == RESULTS:
             args.out = args.runs / "checks"  # Such figures are no results.
         self.name, self.table, self.title = name, table, (description or name).splitlines()[0]
+        for model in args.add:
+            model_options(model)
+            if model in METHODS:
+                raise CocgeError(f"The paper has a row named {model}. Register your model under another name.")
+        self.methods = METHODS | {model: {"model": model} for model in args.add}
         self.settings = parse_assignments(args.set)
-        self.datasets: dict[str, Dataset | None] = {
+        self.datasets: dict[str, Splits | None] = {
             name: find_dataset(name, args.data, args.runs, stand_in=args.stand_in, feature_file=args.feature_file)
             for name in args.datasets
         }
 
     def config(self, dataset: str, row: Row, world: World) -> Config:
-        settings = {"world": world, "finetune": False, **METHODS[row.method], **row.settings}
+        settings = {"world": world, "finetune": False, **self.methods[row.method], **row.settings}
         options = model_options(settings["model"])
         if self.args.share_runs and settings["model"] in _SAME_IN_BOTH_WORLDS:
             settings["world"] = "open"
         settings["finetune"] &= not self.args.frozen
         if self.args.quick:
-            settings |= {"epochs": 2} | {name: value for name, value in _QUICK_OPTIONS.items() if name in options}
+            narrow = {} if row.method in self.args.add else _QUICK_OPTIONS
+            settings |= {"epochs": 2} | {name: value for name, value in narrow.items() if name in options}
         # A model's own setting applies to the rows that have it.
-        foreign = {name for method in METHODS.values() for name in model_options(method["model"])} - options.keys()
+        foreign = {name for method in self.methods.values() for name in model_options(method["model"])} - options.keys()
         settings |= {name: value for name, value in self.settings.items() if name not in foreign}
         return Config.create("demo" if dataset in DEMOS else dataset, **settings)
 
@@ -94,7 +101,7 @@ class Study:
         data, names = self.datasets[dataset], {row.method for row in rows}
         # Freezing a row that has a frozen twin would only print the twin under the wrong name.
         skipped = {name for name in names if self.args.frozen and f"{name}_ff" in names}
-        chosen = set(self.args.methods) - skipped
+        chosen = {*self.args.methods, *self.args.add} - skipped
         seeds: list[list[int]] = [self.args.seeds if row.method in chosen else [] for row in rows]
         if data is None:
             return [[] for _ in rows]
@@ -103,11 +110,13 @@ class Study:
             for row, wanted in zip(rows, seeds, strict=True)
             for seed in wanted
         ]
-        folders = iter(all_trained(data, configs, self.args.runs, self.args.jobs))
+        folders = iter(all_trained(data, configs, self.args))
         return [[next(folders) for _ in wanted] for wanted in seeds]
 
-    def first_runs(self, *methods: str) -> Iterator[tuple[str, Dataset, list[Path]]]:
+    def first_runs(self, *methods: str) -> Iterator[tuple[str, Splits, list[Path]]]:
         """For pictures: each data set that is here, with the first seed's open-world run of each method."""
+        if self.args.add:
+            raise CocgeError(f"{self.table} shows the paper's own model, and takes no other. Leave out --add.")
         self.args.seeds, self.args.methods = self.args.seeds[:1], methods
         for name, data in self.datasets.items():
             if data is not None:
@@ -115,7 +124,7 @@ class Study:
 
     def compare(self, rows: Sequence[Row], *, split: str, world: World) -> None:
         """Train and evaluate all rows on all data sets, and write the table."""
-        lines = []
+        lines, rows = [], [*rows, *map(Row, self.args.add)]
         for name, data in self.datasets.items():
             for row, runs in zip(rows, self.runs(name, rows, world), strict=True):
                 masks: Sequence[Path | None] = [None] * len(runs)
@@ -138,7 +147,7 @@ class Study:
         """Our mean and deviation over ``results``, and the paper's figures: MIT-States' where it has only those."""
         keys = [(self.table, source, row.method, row.variant) for source in (dataset, "mit-states")]
         paper = next((_published()[key] for key in keys if key in _published()), {})
-        finetuned = METHODS[row.method].get("finetune") and not self.args.frozen
+        finetuned = self.methods[row.method].get("finetune") and not self.args.frozen
         line: dict[str, object] = {"dataset": dataset, "method": row.method, "variant": row.variant}
         line |= {"backbone": ("fine-tuned" if finetuned else "frozen") if results else "", "seeds": len(results) or ""}
         for figure in figures:
@@ -154,7 +163,7 @@ class Study:
 
 
 def _result(run: Path) -> Mapping[str, Any]:
-    return RunFolder(run).read_result()
+    return dict(json.loads((run / "result.json").read_bytes()))
 
 
 @cache

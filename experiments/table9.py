@@ -5,10 +5,9 @@ from statistics import mean
 
 from galleries import Gallery
 from runner import run_script
+from sources import SPLITS
 from study import Row, Study
 from table7 import METHODS
-
-from cocge_pyg.data.dataset import SPLITS
 
 FIGURES = ("retrieval_seen", "retrieval_unseen", "retrieval_hm")
 
@@ -24,10 +23,10 @@ def main() -> None:
     study, lines = Study("table9", "IX", __doc__, ["mit-states", "cgqa"]), []
     by_method: dict[str, list[list[Result]]] = defaultdict(list)
     for source in study.datasets:
-        rows = [Row(method, f"train={source}") for method in METHODS if method != "SymNet"]
+        rows = [Row(method, f"train={source}") for method in METHODS + study.args.add if method != "SymNet"]
         for row, runs in zip(rows, study.runs(source, rows, "open"), strict=True):
             for target, data in study.datasets.items():
-                galleries = (Gallery.of(run, data, ["test"] if target == source else SPLITS) for run in runs if data)
+                galleries = (Gallery(run, data, ["test"] if target == source else SPLITS) for run in runs if data)
                 results = [gallery.retrieval() for gallery in galleries if gallery.names]
                 by_method[row.method].append(results)
                 lines.append(study.line(target, row, results, FIGURES))

@@ -2,13 +2,15 @@
 
 import csv
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg import evaluate
+from cocge_pyg.datasets import load_splits
 from cocge_pyg.runs.folder import RunFolder
 
 FOLDER = Path(__file__).parents[1] / "experiments"
@@ -62,6 +64,27 @@ def test_tables_share_finished_runs(script, runs):
     assert {path: path.stat().st_mtime_ns for path in runs.rglob("*")} == before
 
 
+def test_an_outside_method_is_a_row_and_is_trained_again_when_its_code_changes(script, runs, tmp_path, own_registry):
+    mine = Path(shutil.copy(FOLDER.parent / "examples" / "own_method.py", tmp_path / "mine.py"))
+    (tmp_path / "my_helper.py").write_text("SCALE = 1\n")
+    mine.write_text(mine.read_text() + "\n\ndef unused():\n    import my_helper\n")
+
+    def folders_after(*flags):
+        own_registry()
+        rows = script("table4", "--datasets", "demo", "--import", mine, "--add", "translation", "--methods", *flags)
+        assert [row["method"] for row in rows if row["auc"]] == ["translation"]
+        return len(list(runs.glob("demo-translation-*")))
+
+    assert folders_after() == 1
+    mine.write_text(mine.read_text().replace("A pair is its", "Each pair is its") + "# A comment.\n")
+    assert folders_after() == 1
+    mine.write_text(mine.read_text().replace("0.1 *", "0.2 *"))
+    assert folders_after() == 2
+    (tmp_path / "my_helper.py").write_text("SCALE = 2\n")
+    assert folders_after("--any-code") == 2
+    assert folders_after() == 3
+
+
 def test_a_missing_data_set_is_named_and_left_empty(script, tmp_path, caplog):
     rows = script("table2", "--data", tmp_path, "--datasets", "cgqa")
     assert {row["auc"] for row in rows} == {""}
@@ -71,16 +94,20 @@ def test_a_missing_data_set_is_named_and_left_empty(script, tmp_path, caplog):
 
 def test_retrieval_counts_pairs_whose_first_image_is_theirs(finished, shapes, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
-    from galleries import Gallery
+    import galleries
 
-    gallery = Gallery.of(finished.folder, read_benchmark(shapes), ["val", "test"])
-    model, labels = gallery.checkpoint.model, gallery.labels
+    monkeypatch.setattr(galleries, "_IMAGES_AT_ONCE", 7)
+    gallery = galleries.Gallery(finished.folder, load_splits(shapes), ["val", "test"])
+    checkpoint, labels = gallery.predictor.checkpoint, gallery.labels
+    model = checkpoint.model
     scores = model(gallery.features)
     hits = (labels[scores.argmax(dim=0)] == torch.arange(42)).double()
     figures = gallery.retrieval()
     assert figures["retrieval_seen"] == pytest.approx(100 * hits[model.seen_mask].mean())
     assert figures["retrieval_unseen"] == pytest.approx(100 * hits[~model.seen_mask].mean())
-    assert torch.equal(gallery.predictions(), (scores + gallery.checkpoint.bias * ~model.seen_mask).argmax(dim=1))
+    assert torch.equal(gallery.predictions(), (scores + checkpoint.bias * ~model.seen_mask).argmax(dim=1))
+    alone = galleries.Gallery(finished.folder, load_splits(shapes), ["test"])
+    assert alone.recognition() == evaluate(finished.folder).metrics.to_dict()
 
 
 def test_shared_runs_train_the_same_in_both_worlds(script, runs):
@@ -101,6 +128,20 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 12
+    assert len(rows) == 13
     assert all(float(row["test_open"]) <= 100 for row in rows.values())
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
+
+
+@pytest.mark.parametrize(("name", "figure", "count"), [("own_data", "auc", 5), ("new_primitives", "top5", 2)])
+def test_the_scripts_for_a_table_of_labels(name, figure, count, data, tmp_path, monkeypatch):
+    rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
+    table = data / "table.csv"
+    table.write_text("\n".join(["image,state,object", *rows]))
+    flags = ["--data", table, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0]
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", [name, *map(str, flags), "--set=backbone=small-cnn", "--set=epochs=1"])
+    runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+    values = [float(row[figure]) for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
+    assert len(values) == count
+    assert all(0 <= value <= 100 for value in values)

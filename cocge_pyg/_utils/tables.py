@@ -14,7 +14,10 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def records_csv(records: Sequence[Mapping[str, object]]) -> str:
-    """A header and a row for each. A column that a record lacks stays empty."""
+    """CSV with a header and a row for each of ``records``. A column that a record lacks stays empty.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     columns = list(dict.fromkeys(name for record in records for name in record))
     return csv_text([columns, *(map(record.get, columns) for record in records)])
 

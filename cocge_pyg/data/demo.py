@@ -27,7 +27,13 @@ _WORD_WIDTH = 64
 
 
 def draw_demo(root: Path, *, images_per_pair: int = 80, seed: int = 0) -> Path:
-    """Write 30 seen pairs, 4 unseen ones for validation and 8 for the test, with word vectors."""
+    """Write 30 seen pairs, 4 unseen ones for validation and 8 for the test, with word vectors.
+
+    Args:
+        root: The folder to draw into, in the layout of a benchmark. It is returned.
+        images_per_pair: How many training images each seen pair gets.
+        seed: The same seed draws the same images.
+    """
     rng = random.Random(seed)
     colours = list(COLOURS)
     # Two diagonals of the grid, so that every colour and every shape stays seen.

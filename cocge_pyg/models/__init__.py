@@ -7,8 +7,10 @@ from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.cocge_cw import ClosedCoCGE
 from cocge_pyg.models.cocge_plus import CoCGEPlus
 from cocge_pyg.models.compcos import ClosedCompCos, CompCos
+from cocge_pyg.models.graph_model import GraphModel
 from cocge_pyg.models.kg_sp import KGSP
 from cocge_pyg.models.le_plus import LabelEmbedPlus
+from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.registry import create_model, list_models, model_options, register_model
 from cocge_pyg.models.symnet import SymNet
 from cocge_pyg.models.tmn import TMN
@@ -26,7 +28,9 @@ __all__ = [
     "CoCGEPlus",
     "CompCos",
     "CompositionModel",
+    "GraphModel",
     "LabelEmbedPlus",
+    "Margins",
     "SymNet",
     "VisualProduct",
     "WordEmbedding",

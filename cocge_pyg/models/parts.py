@@ -1,4 +1,4 @@
-"""Pieces that several models share."""
+"""Pieces that several models share, and that a model of your own may use."""
 
 import torch
 import torch.nn.functional as F
@@ -7,38 +7,54 @@ from torch import Tensor, nn
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.nn.embedder import Scorer
 
+__all__ = [
+    "directions_from_mean",
+    "distance",
+    "negative_squared_distances",
+    "other_index",
+    "primitive_cross_entropy",
+    "product_scorer",
+    "trainable",
+    "triplet",
+]
+
 
 def trainable(words: Tensor) -> nn.Parameter:
+    """A copy of the word vectors ``words`` that the optimiser may change."""
     return nn.Parameter(words.detach().clone())
 
 
 def directions_from_mean(words: Tensor, known: Tensor) -> Tensor:
-    """Unit vectors ``[N, F]`` from the mean of the rows ``known [K]``. The names of one factor share all else."""
+    """Unit vectors that point from the mean of the rows ``known [K]`` to each row of ``words [N, F]``.
+
+    The names of one factor, such as all colours, have much in common. This keeps only what tells them apart.
+    """
     return F.normalize(words - words[known].mean(dim=0), dim=1)
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:
-    """Euclidean, along the last axis."""
+    """The Euclidean distance between ``first`` and ``second``, along the last axis."""
     length: Tensor = torch.linalg.vector_norm(first - second, dim=-1)
     return length
 
 
 def triplet(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 0.5) -> Tensor:
+    """The hinge loss that wants each ``anchor`` nearer to its ``positive`` than its ``negative``, by ``margin``."""
     return (distance(anchor, positive) - distance(anchor, negative) + margin).relu().mean()
 
 
 def negative_squared_distances(images: Tensor, pairs: Tensor) -> Tensor:
-    """``[B, D]``, ``[T, D]`` -> ``[B, T]``."""
+    """Scores ``[B, T]``: minus the squared distance between each of ``images [B, D]`` and each of ``pairs [T, D]``."""
     return torch.addmm(-pairs.square().sum(dim=1), images, pairs.T, alpha=2) - images.square().sum(dim=1, keepdim=True)
 
 
 def other_index(index: Tensor, count: int) -> Tensor:
-    """For each entry, a uniform draw from the other ``count - 1``."""
+    """For each entry of ``index``, a uniform draw from the other numbers below ``count``: a negative example."""
     return (index + torch.randint_like(index, 1, max(2, count))) % count
 
 
 def product_scorer(space: CompositionSpace, state_logits: Tensor, object_logits: Tensor) -> Scorer:
-    """p(s) p(o), from logits ``[B, S]`` and ``[B, O]``."""
+    """A scorer that gives p(state) p(object), from ``state_logits [B, S]`` and ``object_logits [B, O]``."""
     by_state, by_object = state_logits.softmax(dim=1), object_logits.softmax(dim=1)
 
     def score(ids: Tensor) -> Tensor:
@@ -51,5 +67,6 @@ def product_scorer(space: CompositionSpace, state_logits: Tensor, object_logits:
 def primitive_cross_entropy(
     space: CompositionSpace, state_logits: Tensor, object_logits: Tensor, labels: Tensor
 ) -> Tensor:
+    """The cross-entropy of ``state_logits [B, S]`` plus that of ``object_logits [B, O]``, for pair ids ``labels``."""
     states, objects = space.factorize(labels)
     return F.cross_entropy(state_logits, states) + F.cross_entropy(object_logits, objects)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCN2Conv, GraphConv
 from torch_geometric.utils import remove_self_loops
 
-from cocge_pyg._utils.plugins import constructing, how_to_add, load_installed
+from cocge_pyg._utils.plugins import constructing, how_to_add, installed_names, load_installed
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.nn.adjacency import mean_adjacency
 from cocge_pyg.nn.dropout import Dropout
@@ -35,6 +35,10 @@ def register_encoder(name: str) -> Callable[[B], B]:
         return builder
 
     return register
+
+
+def is_known(name: str) -> bool:
+    return name in _BUILDERS or name in installed_names(ENTRY_POINTS)
 
 
 def builder_of(name: str) -> EncoderBuilder:

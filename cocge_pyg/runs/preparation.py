@@ -5,12 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.seeding import derive_seed, seeded
 from cocge_pyg.backbones import Backbone, load_backbone
 from cocge_pyg.backbones.onnx_graph import require_onnx
 from cocge_pyg.config.settings import Config
+from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
@@ -35,6 +37,16 @@ def configured_backbone(config: Config) -> Backbone:
     )
 
 
+def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tuple[Tensor, list[str]]:
+    """The states' and then the objects' vectors ``[S + O, F]``, and where they came from."""
+    names = [*space.states, *space.objects]
+    sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
+    logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
+    if dataset.vectors is not None:
+        return given_vectors(names, dataset.vectors), sources
+    return word_vectors(names, sources, aliases=config.aliases), sources
+
+
 def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
     if config.finetune and min(config.batch_size, len(dataset.train)) < team.size:
         raise CocgeError(
@@ -48,14 +60,7 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
     elif config.finetune:
         raise CocgeError("Given features have no backbone to fine-tune. Leave out --finetune.")
 
-    names = [*space.states, *space.objects]
-    sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
-    logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
-    words = (
-        word_vectors(names, sources, aliases=config.aliases)
-        if dataset.vectors is None
-        else given_vectors(names, dataset.vectors)
-    )
+    words, sources = read_words(dataset, space, config)
     if dataset.train.features is None:
         backbone = configured_backbone(config)
         width = backbone.width

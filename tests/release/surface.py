@@ -19,14 +19,17 @@ from cocge_pyg.models import CompositionModel, list_models, model_options
 
 SURFACE = Path(__file__).with_name("surface.txt")
 REFERENCE = Path(__file__).parents[2] / "docs" / "api.md"
-MODULES = ("cocge_pyg", "cocge_pyg.models", "cocge_pyg.nn", "cocge_pyg.captioning", "cocge_pyg.cli")
+_BELOW = ("datasets", "models", "models.parts", "nn", "scripting", "captioning", "cli")
+MODULES = ("cocge_pyg", *(f"cocge_pyg.{name}" for name in _BELOW))
 # Other modules of the package need these, and users do not.
 INTERNAL = {
     "Checkpoint": {"untrained", "backbone"},
     "CoCGE": {"learns_feasibility", "loss_pairs"},
-    "CoCGEPlus": {"part_scorers"},
     "CaptionConfig": {"from_record"},
     "Config": {"to_record", "from_record", "seed_of_split", "execution", "knowledge"},
+    "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"},
+    "GraphEmbedder": {"is_factored"},
+    "GraphModel": {"loss_pairs"},
     "Execution": {"team", "half_dtype", "budget_bytes"},
     "Inspection": {"dataset"},
     "update_from": {"team"},
@@ -134,7 +137,7 @@ def reference():
             elif (
                 inspect.isclass(item)
                 and issubclass(item, CompositionModel)
-                and name not in ("CoCGE", "CompositionModel")
+                and name not in ("CoCGE", "CompositionModel", "GraphModel")
             ):
                 lines.append(f"- `{name}`: a `CompositionModel`, with [its settings](methods.md).")
             else:
