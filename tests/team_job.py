@@ -7,6 +7,8 @@ import torch
 
 from cocge_pyg import Execution, evaluate, evaluate_model, train
 from cocge_pyg._utils.distributed import join_team
+from cocge_pyg.backbones import load_backbone
+from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.nn import tiles
 from cocge_pyg.nn.batch_norm import share_batch_statistics
 from tests.helpers import figures, loss_and_gradients, make_batch, make_model, make_space, quick_config
@@ -48,6 +50,14 @@ def batch_norm(team):
     return gradients, dict(network.state_dict())
 
 
+def extraction(data, out, team):
+    """Each rank has a cache of its own, as on machines with no common disk."""
+    backbone, sizes = load_backbone("small-cnn"), []
+    backbone.register_forward_hook(lambda module, inputs, output: sizes.append(len(output)))
+    features = FeatureCache(backbone, out / f"cache-{team.rank}").get(sorted(data.glob("images/*/*"))[:9], team=team)
+    return features, sum(sizes)
+
+
 def training(data, out, **settings):
     history = train(data, out, quick_config(epochs=2, tile=6, lr=1e-4, **settings)).history
     return [[row["loss"], row["auc"]] for row in figures(history)], evaluate(out, device="cpu").metrics.auc
@@ -60,6 +70,7 @@ def results(data, out, team):
         "pairs_embedded": pairs_embedded(team),
         "metrics": metrics(team),
         "batch_norm": batch_norm(team),
+        "extraction": extraction(data, out, team),
         "frozen": training(data, out / "frozen"),
         "finetuned": training(data, out / "finetuned", finetune=True),
     }

@@ -1,26 +1,28 @@
 """Frozen image features, extracted once into a cache that is addressed by content."""
 
-import hashlib
 import logging
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from torch import Tensor
-from tqdm import tqdm
 
+from cocge_pyg._utils.distributed import ALONE, Team
+from cocge_pyg._utils.progress import shown_progress
 from cocge_pyg._utils.storage import cache_root as cache_root
-from cocge_pyg._utils.storage import pack, unpack, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.backbones._engines import engine
-from cocge_pyg.data.images import ImageSource, check_images, image_problems, pixel_batches
+from cocge_pyg.backbones._matrix import zero_matrix
+from cocge_pyg.backbones._shards import Shards
+from cocge_pyg.data.digests import content_digest
+from cocge_pyg.data.digests import file_digest as file_digest
+from cocge_pyg.data.images import ImageSource, check_images, is_ordinary_file, pixel_batches
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
 
-_KIND, _VERSION = "cocge features", 1
 BATCH_SIZE = 32
 _SHARD_SIZE = 32 * BATCH_SIZE
 
@@ -75,66 +77,127 @@ class FeatureCache:
 
     The folder's name covers the weights and the preprocessing, so any change is a miss, while moved or renamed
     images still hit. Shards are only added, so an interrupted extraction goes on where it stopped.
+
+    Args:
+        backbone: It must not change while the cache is in use.
+        root: The cache's place, by default :func:`cache_root`.
     """
 
     def __init__(self, backbone: Backbone, root: Path | None = None) -> None:
-        self.backbone = backbone
-        self.folder = (root or cache_root()) / f"features-v{_VERSION}" / backbone.fingerprint()
+        self.backbone, self._root = backbone, root or cache_root()
+        self._shards = Shards(self._root, backbone.fingerprint(), backbone.width)
+        self.folder = self._shards.folder
 
-    def get(self, paths: Sequence[Path], *, progress: bool = False) -> Tensor:
-        """Features ``[N, width]``, extracting those that the cache lacks."""
-        keys = [file_digest(path) for path in paths]
-        found = self._read(set(keys))
-        if len(found) < len(set(keys)):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / ".lock"):
-                found = self._read(set(keys))  # Whoever held the lock may have done the work.
-                missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
-                found |= self._extract(missing, progress)
-        return torch.stack([found[key] for key in keys]) if keys else torch.empty(0, self.backbone.width)
+    def get(self, paths: Sequence[Path], *, progress: bool = False, team: Team = ALONE) -> Tensor:
+        """Features ``[N, width]``, extracting those that the cache lacks. Very many come as a memory map.
+
+        Args:
+            paths: Image files. One that cannot be read is an error, before any is extracted.
+            progress: Draw a bar. Otherwise progress goes to the log.
+            team: Processes that all ask for the same images, and share the work. They need no common disk.
+        """
+        request = _Request(self.backbone, self._shards, paths, self._root)
+        request.fill(team.share(range(len(paths))), progress)
+        for block in request.features.split(8 * _SHARD_SIZE) if paths else ():
+            team.sum_([block])
+        return request.features
 
     def get_readable(self, paths: Sequence[Path], *, progress: bool = False) -> tuple[list[Path], Tensor]:
         """As :meth:`get`, but an unreadable image is logged and left out."""
-        keys = {path: file_digest(path) if os.access(path, os.R_OK) else "" for path in paths}
-        cached = self._read(set(keys.values())).keys()
-        problems = image_problems([path for path, key in keys.items() if key not in cached])
-        for problem in problems.values():
-            logger.warning("%s", problem)
-        readable = [path for path in paths if path not in problems]
-        return readable, self.get(readable, progress=progress)
+        errors: dict[int, str] = {}
+        request = _Request(self.backbone, self._shards, paths, self._root, errors)
+        request.fill(range(len(paths)), progress)
+        for row in sorted(errors):
+            logger.warning("%s", errors[row])
+        readable = [row for row in range(len(paths)) if row not in errors]
+        for at in range(0, len(readable) if errors else 0, _SHARD_SIZE):  # In place, as it may be a memory map.
+            rows = readable[at : at + _SHARD_SIZE]
+            request.features[at : at + len(rows)] = request.features[rows]
+        return [paths[row] for row in readable], request.features[: len(readable)]
 
-    def _read(self, wanted: set[str]) -> dict[str, Tensor]:
-        found: dict[str, Tensor] = {}
-        for shard in sorted(self.folder.glob("*.safetensors")):
+
+class _Request:
+    """The features of ``paths`` while they are gathered. With ``errors``, an unreadable row is entered there."""
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        shards: Shards,
+        paths: Sequence[Path],
+        root: Path,
+        errors: dict[int, str] | None = None,
+    ) -> None:
+        self.backbone, self.shards, self.paths, self.errors = backbone, shards, paths, errors
+        self.features = zero_matrix(len(paths), backbone.width, root)
+        self.waiting: dict[str, list[int]] = {}
+
+    def fill(self, rows: Sequence[int], progress: bool) -> None:
+        for row in rows:
             try:
-                tensors, record = unpack(shard.read_bytes(), source=shard, kind=_KIND, version=_VERSION)
-            except CocgeError:
-                logger.warning("%s is damaged; its features will be extracted again.", shard)
-                shard.unlink(missing_ok=True)
-                continue
-            rows = [row for row, key in enumerate(record["images"]) if key in wanted]
-            found.update(zip((record["images"][row] for row in rows), tensors["features"][rows], strict=True))
-        return found
+                self.waiting.setdefault(file_digest(self.paths[row]), []).append(row)
+            except CocgeError as error:
+                if self.errors is None:
+                    raise
+                self.errors[row] = str(error)
+        with closing(self.shards):
+            self._take_stored(list(self.waiting))
+            if not self.waiting:
+                return
+            logger.info("Images whose features are not in the cache: %s.", f"{len(self.waiting):,}")
+            if self.errors is None:
+                check_images([self.paths[rows[0]] for rows in self.waiting.values()])
+            with shown_progress("features", len(self.waiting), "image", bar=progress) as advance:
+                while self.waiting:
+                    for keys in self._claimed_parts():
+                        self._take_stored(keys)
+                        lacking = [key for key in keys if key in self.waiting]
+                        advance(len(keys) - len(lacking))
+                        if lacking:
+                            self._extract(lacking, advance)
 
-    def _extract(self, missing: dict[str, Path], progress: bool) -> dict[str, Tensor]:
-        check_images(list(missing.values()))
-        keys = list(missing)
-        found: dict[str, Tensor] = {}
-        with tqdm(desc="features", total=len(keys), unit="image", disable=not (progress and keys)) as bar:
-            for start in range(0, len(keys), _SHARD_SIZE):
-                shard = keys[start : start + _SHARD_SIZE]
-                features = extract_features(self.backbone, [missing[key] for key in shard], on_batch=bar.update)
-                name = hashlib.sha256("".join(shard).encode()).hexdigest()[:32]
-                content = pack({"features": features}, {"images": shard}, kind=_KIND, version=_VERSION)
-                write_atomically(self.folder / f"{name}.safetensors", content)
-                found.update(zip(shard, features, strict=True))
-        return found
+    def _take_stored(self, keys: list[str]) -> None:
+        matrix = self.features.numpy()
+        for key, values, version in self.shards.find(keys):
+            # Shards of version 1 hold misread colours for some kinds of file.
+            if version > 1 or is_ordinary_file(self.paths[self.waiting[key][0]]):
+                matrix[self.waiting.pop(key)] = values
 
+    def _claimed_parts(self) -> Iterator[list[str]]:
+        """A shard's worth of keys at a time. Runs on the very same images share them out, and others never meet."""
+        keys = list(self.waiting)
+        parts = [(keys[at : at + _SHARD_SIZE], False) for at in range(0, len(keys), _SHARD_SIZE)]
+        for part, is_last_resort in parts:
+            lock = self.shards.folder / f".{content_digest(''.join(part).encode())}.lock"
+            with ExitStack() as held:
+                try:
+                    held.enter_context(FileLock(lock, timeout=0))
+                except Timeout:
+                    if not is_last_resort:
+                        parts.append((part, True))
+                        continue
+                    logger.info("Waiting for another run that extracts the same images.")
+                    held.enter_context(FileLock(lock))
+                except (OSError, NotImplementedError):  # A cache that cannot be locked only risks double work.
+                    pass
+                yield part
+            with suppress(OSError):
+                lock.unlink()
 
-def file_digest(path: Path) -> str:
-    try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
-    except OSError as error:
-        raise CocgeError(
-            f"{path}: cannot read the image ({error.strerror}). Restore it, or remove it from the labels."
-        ) from error
+    def _extract(self, keys: list[str], advance: Callable[[int], object]) -> None:
+        groups = [self.waiting.pop(key) for key in keys]
+        errors: dict[int, str] = {}
+        digests: dict[int, str] = {}
+        paths = [self.paths[rows[0]] for rows in groups]
+        features = extract_features(
+            self.backbone, paths, on_batch=advance, errors=None if self.errors is None else errors, digests=digests
+        )
+        good = [at for at in range(len(keys)) if at not in errors]
+        if good:
+            self.shards.add([digests[at] for at in good], features[good])
+        for at, (key, rows) in enumerate(zip(keys, groups, strict=True)):
+            if at in errors or digests[at] != key:  # The file has failed or changed, so its copies stand alone.
+                rows, copies = rows[:1], rows[1:]
+                self.waiting |= {key: copies} if copies else {}
+            if at in errors and self.errors is not None:
+                self.errors[rows[0]] = errors[at]
+            self.features[rows] = features[at]

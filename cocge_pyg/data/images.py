@@ -1,7 +1,6 @@
 """Decode photos as a viewer shows them, and turn them into batches."""
 
 import base64
-import hashlib
 import io
 import os
 import threading
@@ -21,6 +20,8 @@ from torch import Tensor
 from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.data.appearance import as_shown, is_ordinary
 from cocge_pyg.data.decoding import from_array, open_encoded
+from cocge_pyg.data.digests import content_digest
+from cocge_pyg.data.digests import file_digest as file_digest
 from cocge_pyg.data.views import Preprocessing as Preprocessing
 from cocge_pyg.errors import CocgeError, listing, reason
 
@@ -33,19 +34,20 @@ _SUFFIXES = (".jpg", ".png", ".webp", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", 
 _CALLERS_OBJECTS = threading.Lock()
 
 
-def load_image(source: ImageSource, name: str | None = None) -> Image.Image:
+def load_image(source: ImageSource, name: str | None = None, *, sketch: bool = False) -> Image.Image:
     """An upright 8-bit sRGB image. Transparency is laid on white; an animation gives its first frame.
 
     Args:
         source: A path, a file's bytes, a file opened in binary mode, a Pillow image, or an array or tensor of pixels.
         name: What errors call the image. By default it is the path.
+        sketch: Decode a JPEG at an eighth of its size, which is quicker and finds the same faults.
     """
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     name = name or (str(source) if isinstance(source, Path) else "The input")
     try:
         if hasattr(source, "read"):
             source = _content(source)
-        return _decoded(source)
+        return _decoded(source, sketch)
     except CocgeError as error:
         raise CocgeError(f"{name}: {error}") from error
     except Image.DecompressionBombError as error:
@@ -75,13 +77,13 @@ def _content(file: Any) -> bytes:
         return bytes(content)
 
 
-def _decoded(source: object) -> Image.Image:
+def _decoded(source: object, sketch: bool) -> Image.Image:
     if isinstance(source, Path | bytes | bytearray | memoryview):
         with (
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
             open_encoded(file, MAX_PIXELS) as image,
         ):
-            return as_shown(_loaded(image))
+            return as_shown(_loaded(image, sketch))
     if isinstance(source, np.ndarray | Tensor):
         return as_shown(_loaded(from_array(source)))
     if isinstance(source, Image.Image):
@@ -93,11 +95,13 @@ def _decoded(source: object) -> Image.Image:
     )
 
 
-def _loaded(image: Image.Image) -> Image.Image:
+def _loaded(image: Image.Image, sketch: bool = False) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if not image.width * image.height:
         raise CocgeError("the image has no pixels. Leave it out.")
+    if sketch and image.format in ("JPEG", "MPO"):
+        image.draft(None, (1, 1))
     image.load()
     return image
 
@@ -106,11 +110,6 @@ def _unreadable(name: object, error: OSError) -> CocgeError:
     if isinstance(error, FileNotFoundError):
         return CocgeError(f"{name}: the image is missing. Restore it, or leave it out.")
     return CocgeError(f"{name}: cannot read the image ({error.strerror}). Check the path and its permissions.")
-
-
-def content_digest(content: bytes) -> str:
-    """What identifies an image file, whatever its name and place."""
-    return hashlib.sha256(content).hexdigest()[:32]
 
 
 def is_ordinary_file(path: Path) -> bool:
@@ -141,7 +140,7 @@ def image_problems(paths: Sequence[Path]) -> dict[Path, str]:
 
     def problem(path: Path) -> str | None:
         try:
-            load_image(path)
+            load_image(path, sketch=True)
         except CocgeError as error:
             return str(error)
         return None

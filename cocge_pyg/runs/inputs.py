@@ -15,6 +15,7 @@ from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import check_images, pixel_batches
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.nn.execution import device_memory
 from cocge_pyg.runs.reading import open_dataset as open_dataset
 
 
@@ -30,12 +31,15 @@ class Inputs(Protocol):
 
 
 class FrozenInputs:
+    """Features that would take over half of a GPU stay where they are, and go there batch by batch."""
+
     def __init__(self, features: Tensor, team: Team) -> None:
-        self.features = features.to(team.device)
+        fits = 2 * features.nbytes <= device_memory(team.device)
+        self.features, self.device = features.to(team.device) if fits else features, team.device
 
     def batches(self, rows: Sequence[Tensor], seed: int) -> Iterator[Tensor]:
         for batch in torch.cat(list(rows)).to(self.features.device).split([len(batch) for batch in rows]):
-            yield self.features[batch]
+            yield self.features[batch].to(self.device)
 
     def all_features(self) -> Tensor:
         return self.features
@@ -116,4 +120,4 @@ def split_inputs(
     if config.finetune:
         check_images(paths)
         return ImageInputs(paths, backbone, config, team)
-    return FrozenInputs(FeatureCache(backbone).get(paths, progress=progress), team)
+    return FrozenInputs(FeatureCache(backbone).get(paths, progress=progress, team=team), team)

@@ -41,6 +41,12 @@ def test_the_ranks_split_the_pairs(outcomes):
     assert [result["pairs_embedded"] for result in (alone, *ranks)] == [99, 55, 44]
 
 
+def test_the_ranks_share_the_extraction(outcomes):
+    alone, ranks = outcomes
+    assert [result["extraction"][1] for result in (alone, *ranks)] == [9, 5, 4]
+    assert_close([rank["extraction"][0] for rank in ranks], [alone["extraction"][0]] * 2)
+
+
 def test_a_killed_rank_ends_the_job_with_a_resumable_run(shapes, tmp_path):
     killed, whole = RunFolder(tmp_path / "killed"), RunFolder(tmp_path / "whole")
     command = [*TORCHRUN, "cocge_pyg", "train", shapes, *QUICK_FLAGS, "--set", "tile=6", "--epochs", "12", "--out"]

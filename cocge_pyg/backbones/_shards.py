@@ -1,0 +1,169 @@
+"""Rows of features on disk, by key: shards that are only ever added, and an index that can be made again from them."""
+
+import logging
+import sqlite3
+import uuid
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocge_pyg._utils.storage import pack, unpack, write_atomically
+from cocge_pyg.errors import CocgeError, reason
+
+logger = logging.getLogger(__name__)
+
+_KIND, _VERSION = "cocge features", 2
+_FOLDERS = {version: f"features-v{version}" for version in (2, 1)}
+_KEYS_AT_ONCE = 500
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS shards (version, name, PRIMARY KEY (version, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS places (key PRIMARY KEY, version, name, start, checksum) WITHOUT ROWID;
+"""
+
+
+class Shards:
+    """The rows of one backbone. Trouble with the disk is never an error: a row is then not found, or not kept.
+
+    Shards of version 1 are read where they lie. They have no checksums, so they get theirs when they are indexed.
+    """
+
+    def __init__(self, root: Path, fingerprint: str, width: int) -> None:
+        self._folders = {version: root / name / fingerprint for version, name in _FOLDERS.items()}
+        self.folder, self._width = self._folders[_VERSION], width
+        self._file: Path | None = self.folder / "index.sqlite"
+        self._index: sqlite3.Connection | None = None
+        self._warned: set[Path] = set()
+
+    def close(self) -> None:
+        if self._index is not None:
+            self._index.close()
+            self._index = None
+
+    def find(self, keys: Collection[str]) -> Iterator[tuple[str, np.ndarray, int]]:
+        """The key, the row and the shard's version of each that is stored and whole. Only those rows are read."""
+        missing = set(keys)
+        for is_last_try in False, True:
+            for key, row, version in self._read(self._places(list(missing))):
+                missing.discard(key)
+                yield key, row, version
+            if is_last_try or not missing or not self._index_new_shards():
+                return
+
+    def add(self, keys: Sequence[str], features: Tensor) -> None:
+        """Keep ``features [N, width]`` as a new shard."""
+        checksums = [_checksum(key, row.tobytes()) for key, row in zip(keys, features.numpy(), strict=True)]
+        record = {"images": list(keys), "checksums": checksums}
+        shard = self.folder / f"{uuid.uuid4().hex}.safetensors"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(shard, pack({"features": features}, record, kind=_KIND, version=_VERSION))
+        except (OSError, CocgeError) as error:
+            cause = getattr(error.__cause__ or error, "strerror", None) or reason(error)
+            message = f"The feature cache %s cannot be written ({cause}), so new features are not kept."
+            self._warn_once(self.folder, f"{message} Set COCGE_CACHE to a folder with room that you may write to.")
+        else:
+            self._index_shard(_VERSION, shard)
+
+    def _places(self, keys: list[str]) -> list[Any]:
+        parts = (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
+        query = "SELECT version, name, start, key, checksum FROM places WHERE key IN ({})"
+        return sorted(place for part in parts for place in self._ask(query.format(",".join("?" * len(part))), part))
+
+    def _read(self, places: list[Any]) -> Iterator[tuple[str, np.ndarray, int]]:
+        for (version, name), rows in groupby(places, key=lambda place: place[:2]):
+            shard = self._folders.get(version, self.folder) / Path(name).name
+            found = []
+            try:
+                with shard.open("rb", buffering=0) as file:
+                    for *_, start, key, checksum in rows:
+                        file.seek(start)
+                        found.append((key, file.read(4 * self._width), checksum))
+            except OSError:
+                continue
+            if all(_checksum(key, row) == checksum for key, row, checksum in found):
+                yield from ((key, np.frombuffer(row, "<f4"), version) for key, row, _ in found)
+            else:
+                self._discard(shard)
+
+    def _index_new_shards(self) -> bool:
+        """Whether there were any: from an older release, copied in, or left by a killed run."""
+        index, new = self._file, []
+        known = set(self._ask("SELECT version, name FROM shards"))
+        for version, folder in self._folders.items():
+            with suppress(OSError):
+                new += [(version, path) for path in folder.glob("*.safetensors") if (version, path.name) not in known]
+        for version, shard in new:
+            self._index_shard(version, shard)
+        # If the index has just moved into memory, it lacks the shards that the file knew.
+        return (index != self._file and self._index_new_shards()) or bool(new)
+
+    def _index_shard(self, version: int, shard: Path) -> None:
+        try:
+            content = shard.read_bytes()
+            tensors, record = unpack(content, source=shard, kind=_KIND, version=version)
+            keys, features = record["images"], tensors["features"]
+            if len(tensors) != 1 or features.shape != (len(keys), self._width) or features.dtype != torch.float32:
+                raise ValueError
+            checksums = [_checksum(key, row.tobytes()) for key, row in zip(keys, features.numpy(), strict=True)]
+            if version > 1 and checksums != record["checksums"]:
+                raise ValueError
+        except OSError:
+            return
+        except (ValueError, KeyError, TypeError, AttributeError):
+            self._discard(shard)
+            return
+        first = len(content) - features.nbytes
+        places = [
+            (keys[row], version, shard.name, first + 4 * self._width * row, checksums[row])
+            for row in (range(len(keys)) if version > 1 else _rows_that_look_whole(features))
+        ]
+        on_conflict = "REPLACE" if version == _VERSION else "IGNORE"
+        self._ask(f"INSERT OR {on_conflict} INTO places VALUES (?, ?, ?, ?, ?)", places, many=True)
+        self._ask("INSERT OR IGNORE INTO shards VALUES (?, ?)", (version, shard.name))
+
+    def _ask(self, query: str, values: Sequence[Any] = (), *, many: bool = False) -> list[Any]:
+        """An index that cannot be read or written gives way to an empty one in memory."""
+        try:
+            if self._index is None:
+                if self._file is not None:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                self._index = sqlite3.connect(self._file or ":memory:", timeout=20)
+                self._index.executescript(_SCHEMA)
+            with self._index:
+                return (self._index.executemany if many else self._index.execute)(query, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            if self._file is None:
+                raise
+            self.close()
+            if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                with suppress(OSError):
+                    self._file.unlink()
+            self._file = None
+            return self._ask(query, values, many=many)
+
+    def _discard(self, shard: Path) -> None:
+        self._warn_once(shard, "%s is damaged; its features will be extracted again.")
+        with suppress(OSError):
+            shard.unlink()
+
+    def _warn_once(self, path: Path, message: str) -> None:
+        if path not in self._warned:
+            self._warned.add(path)
+            logger.warning(message, path)
+
+
+def _checksum(key: str, row: bytes) -> int:
+    """It covers the key too, so that a wrong index cannot serve another image's row."""
+    return zlib.crc32(row, zlib.crc32(key.encode()))
+
+
+def _rows_that_look_whole(features: Tensor) -> list[int]:
+    """Without a checksum, a crash still shows: it leaves zeros at the end."""
+    return (features.isfinite().all(dim=1) & features[:, -8:].any(dim=1)).nonzero()[:, 0].tolist()
