@@ -11,7 +11,7 @@ from cocge_pyg.core.topk import RunningTopK, best_columns, check_scores
 # A product of two factors that are at least e^-43 is still a normal float32 number.
 _CUT = -43.0
 _TRAINING_FLOOR = -60.0
-_TRUSTED_ERROR = 1e-7
+_TRUSTED_ERROR = 1e-6
 _FIRST_LINES, _BLOCK_SCORES = 4, 2**20
 
 
@@ -89,24 +89,45 @@ class SeparableGrid:
         top.merge(rows, best.flatten(1), (states * self.objects + objects).flatten(1))
 
     def log_sums(
-        self, by_state: Tensor, by_object: Tensor, temperature: float, *, both: bool = True
-    ) -> tuple[list[Tensor], Tensor]:
+        self, by_state: Tensor, by_object: Tensor, temperature: float, beside: Tensor, *, both: bool = True
+    ) -> list[Tensor]:
         """The log-sum-exp of score / temperature for each state ``[B, S]`` and each object ``[B, O]``, in float64.
 
-        Without ``both``, only the larger factor's is given. The second result, ``[B]``, is the least log total, of
-        these and any other pairs, beside which the terms that underflowed do not matter.
+        Without ``both``, only the larger factor's is given. Terms are lost only if they vanish against the total,
+        which includes ``beside [B]``, the log-sum-exp of any other pairs.
         """
         own, other = (by_object, by_state) if self.is_turned else (by_state, by_object)
-        (own, own_peak), (other, other_peak) = (
+        (lines, line_peak), (columns, column_peak) = (
             _below_peak((logits.double() + offsets) / temperature)
             for logits, offsets in ((own, self.peaks), (other, self.usual))
         )
-        odds, shift = self._odds_at(temperature), own_peak + other_peak
-        sums = [(_exp(other.to(odds)) @ odds.T).double().log_() + own + shift]
+        odds, shift = self._odds_at(temperature), line_peak + column_peak
+        sums = [(_exp(columns.to(odds)) @ odds.T).double().log_() + lines + shift]
         if both:
-            sums.append((_exp(own.to(odds)) @ odds).double().log_() + other + shift)
-        floor = shift[:, 0] + _CUT + math.log(3 * odds.numel() / _TRUSTED_ERROR)
-        return sums[::-1] if self.is_turned else sums, floor
+            sums.append((_exp(lines.to(odds)) @ odds).double().log_() + columns + shift)
+        margin = math.log(odds.numel() / _TRUSTED_ERROR)
+        # Where the logits favour pairs that the prior all but rules out, the whole product can underflow.
+        lost = (sums[0].logsumexp(dim=1).logaddexp(beside) < shift[:, 0] + _CUT + margin).nonzero()[:, 0]
+        if len(lost):
+            best = self.best(by_state[lost], by_object[lost], 1).scores / temperature
+            matter = (lines + shift)[lost] > best - margin
+            for part, exact in zip(
+                sums, self._sum_lines(own[lost], other[lost], temperature, best, matter), strict=False
+            ):
+                part[lost] = exact
+        return sums[::-1] if self.is_turned else sums
+
+    def _sum_lines(self, own: Tensor, other: Tensor, temperature: float, best: Tensor, matter: Tensor) -> list[Tensor]:
+        """Add up, term by term, the lines that ``matter [B, L]``. ``best [B, 1]`` is the greatest term's log."""
+        sums, best = [best.new_zeros(own.shape), best.new_zeros(other.shape)], best.nan_to_num(neginf=0)
+        for cells in matter.nonzero().split(max(1, _BLOCK_SCORES // other.shape[1])):
+            rows, lines = cells.T
+            terms = (
+                (own[rows, lines, None] + other[rows] + self.lines[lines]).double() / temperature - best[rows]
+            ).exp_()
+            sums[0][rows, lines] = terms.sum(dim=1)
+            sums[1].index_add_(0, rows, terms)
+        return [part.log() + best for part in sums]
 
     def _odds_at(self, temperature: float) -> Tensor:
         if self._odds is None or self._odds[0] != temperature:

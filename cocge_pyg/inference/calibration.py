@@ -13,7 +13,7 @@ from cocge_pyg.nn.embedder import Scorer
 
 _FIT_SCORES = 2**22
 _LEAST_ROWS, _MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES = 256, 4096, 2**30
-_TEMPERATURE_ROUNDS, _BIAS_ROUNDS = 6, 4
+_MOST_TEMPERATURE_ROUNDS, _FINEST_STEP, _BIAS_ROUNDS = 16, 1.04, 4
 # The bias with the best harmonic mean values both kinds of pair alike.
 _BALANCED_SHARE = 0.5
 
@@ -56,12 +56,14 @@ def fit_calibration(
         return Calibration(bias=0, temperature=1, unseen_share=None).for_share(share)
     weights = torch.where(is_unseen, share / is_unseen.sum(), (1 - share) / (~is_unseen).sum()).double()
     fits: dict[float, tuple[float, float]] = {}
-    grid, step = [spread * 4.0**power for power in range(-4, 3)], 4.0
-    for _ in range(_TEMPERATURE_ROUNDS):  # The loss has one minimum, so each round can close in on the last one's.
-        for temperature, totals in zip(grid, search.totals(features, grid), strict=True):
-            fits[temperature] = _fit_shift(true / temperature, totals, is_unseen, weights, free=has_both)
-        temperature, step = min(fits, key=lambda value: fits[value][0]), step**0.5
-        grid = [temperature / step, temperature * step]
+    temperature, step = spread / 8, 2.0
+    for _ in range(_MOST_TEMPERATURE_ROUNDS):  # The loss has one minimum: walk towards it, then close in.
+        grid = [value for value in (temperature / step, temperature, temperature * step) if value not in fits]
+        for value, totals in zip(grid, search.totals(features, grid), strict=True):
+            fits[value] = _fit_shift(true / value, totals, is_unseen, weights, free=has_both)
+        temperature = min(fits, key=lambda value: fits[value][0])
+        if min(fits) < temperature < max(fits) and (step := step**0.5) < _FINEST_STEP:
+            break
     fitted_for = share if has_both else None
     bias = fits[temperature][1] * temperature
     return Calibration(bias=bias, temperature=temperature, unseen_share=fitted_for).for_share(share)

@@ -104,7 +104,7 @@ class _Pruned:
     """For separable scores. The seen pairs are few, and are scanned; the unseen ones form a :class:`SeparableGrid`."""
 
     def __init__(self, model: CompositionModel, prior: Tensor, candidates: Tensor) -> None:
-        self.model, self.prior, self.candidates = model, prior, candidates
+        self.model, self.prior = model, prior
         self.seen = Scan(model, model.seen_ids[candidates[model.seen_ids]])
         self.unseen = SeparableGrid(prior, (candidates & ~model.seen_mask).view(prior.shape))
 
@@ -122,32 +122,22 @@ class _Pruned:
         seen = _totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
         totals = torch.stack([seen, seen], dim=2)
         for at, temperature in enumerate(temperatures):
-            (sums,), floor = self.unseen.log_sums(*logits, temperature, both=False)
-            totals[at, :, 1] = sums.logsumexp(dim=1)
-            if (lost := totals[at].amax(dim=1) < floor).any():
-                totals[at, lost] = self._full_scan().totals(features[lost], [temperature])[0]
+            totals[at, :, 1] = self.unseen.log_sums(*logits, temperature, seen[at], both=False)[0].logsumexp(dim=1)
         return totals
 
     @torch.no_grad()
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
         logits = self.model._factor_logits(features)
         seen = self.seen.tally_of(self._scorer(*logits), len(features), k, bias, temperature)
-        top, (sums, floor) = self.unseen.best(*logits, k), self.unseen.log_sums(*logits, temperature)
+        top = self.unseen.best(*logits, k)
+        sums = self.unseen.log_sums(*logits, temperature, seen.total - bias / temperature)
         top.scores.add_(bias).div_(temperature)
         top.merge(slice(None), seen.logits, seen.ids)
         by_state, by_object = (part + bias / temperature for part in sums)
-        tally = Tally(top.scores, top.ids, by_state.logaddexp(seen.by_state), by_object.logaddexp(seen.by_object))
-        if (lost := tally.total < floor + bias / temperature).any():
-            exact = self._full_scan().tally(features[lost], k, bias, temperature)
-            tally.by_state[lost], tally.by_object[lost] = exact.by_state, exact.by_object
-        return tally
+        return Tally(top.scores, top.ids, by_state.logaddexp(seen.by_state), by_object.logaddexp(seen.by_object))
 
     def _scorer(self, by_state: Tensor, by_object: Tensor) -> Scorer:
         return separable_scorer(by_state, by_object, self.prior)
-
-    def _full_scan(self) -> Scan:
-        """For the rare sample whose logits favour pairs that are ruled out so strongly that the rest underflows."""
-        return Scan(self.model, self.candidates.nonzero()[:, 0])
 
 
 def _stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:
