@@ -16,6 +16,7 @@ dependencies:
   - sentencepiece
   - protobuf
   - safetensors
+  - chardet>=7.4.3
   - jinja2
   - numpy
   - pandas

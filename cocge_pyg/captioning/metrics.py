@@ -1,9 +1,12 @@
 """Caption metrics. CIDEr-D is ours; the others come from pycocoevalcap, the COCO challenge's tools."""
 
 import math
+import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,8 +73,23 @@ def _meteor(references: Texts, given: Texts) -> float:
             tool.lock.release()
 
 
+@contextmanager
+def _output_as_log() -> Iterator[None]:
+    """Send what a child process prints to standard error, since standard output holds only results."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
 def _spice(references: Texts, given: Texts) -> dict[str, float]:
-    total, by_image = _tool("spice").Spice().compute_score(references, given)
+    with _output_as_log():
+        total, by_image = _tool("spice").Spice().compute_score(references, given)
     figures = {"spice": float(total)}
     for kind in "Color", "Attribute", "Cardinality", "Object", "Relation", "Size":
         # An image whose references have nothing of a kind has no score for it.

@@ -68,8 +68,9 @@ def train_captioner(
             _check_resumable(stages, folder)
         gifts = {} if donor is None else _agreeing(stages, donor)
         if overwrite:
+            folder.remove_log()
             for path in folder.trained_files:
-                if not any(map(path.samefile, gifts.values())):
+                if path != folder.log and not any(map(path.samefile, gifts.values())):
                     path.unlink()
         folder.describe(config, captions)
         for name, path in gifts.items():

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import json_list, show, show_answers, show_table, wants_progress
+from cocge_pyg.cli.output import json_list, one_line, show, show_answers, show_table, wants_progress
 
 if TYPE_CHECKING:
     from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation
@@ -163,10 +163,10 @@ def _describe(args: argparse.Namespace) -> None:
             return json_list(records)
         if args.csv:
             return chain(["image,caption,error\n"], (csv_text([record.values()]) for record in records))
-        return (f"{item.image}: {'unreadable' if item.error else item.caption}\n" for item in descriptions)
+        return (f"{one_line(item.image)}: {'unreadable' if item.error else item.caption}\n" for item in descriptions)
 
     describer = Describer.load(args.run, device=args.device)
-    show_answers(describer.stream(args.images, against=args.against, beam=args.beam), as_text)
+    show_answers(describer.stream(args.images, against=args.against, beam=args.beam), as_text, as_csv=args.csv)
 
 
 def _survey(args: argparse.Namespace) -> None:

@@ -60,7 +60,9 @@ def run(args: argparse.Namespace) -> None:
         args.images, topk=args.topk, state=args.state, object=args.object, unsure_below=args.unsure_below
     )
     columns = [*factor_columns(predictor.factors), "probability", "seen", "feasibility"]
-    show_answers(predictions, partial(_json if args.json else _csv if args.csv else _lines, columns=columns))
+    show_answers(
+        predictions, partial(_json if args.json else _csv if args.csv else _lines, columns=columns), as_csv=args.csv
+    )
 
 
 def _status(prediction: "Prediction") -> str:

@@ -5,7 +5,7 @@ import json
 
 from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import show, wants_progress
+from cocge_pyg.cli.output import show, show_csv, wants_progress
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 
 
@@ -23,6 +23,6 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         show(json.dumps([{"image": str(match.image), "probability": match.probability} for match in matches]))
     elif args.csv:
-        show(csv_text([("image", "probability"), *((str(m.image), m.probability) for m in matches)]).rstrip("\n"))
+        show_csv(csv_text([("image", "probability"), *((str(m.image), m.probability) for m in matches)]))
     else:
         show("\n".join(f"{match.probability:6.1%}  {match.image}" for match in matches))

@@ -97,7 +97,7 @@ def read_pairs(path: Path) -> dict[Pair, int]:
         if line.strip(" \t,;") and not line.lstrip().startswith("#")
     }
     # In a list of "state object" lines, a plus sign is part of a name.
-    uses_plus = 2 * sum(bool(re.search(r"\w\s*\+\s*\w", line)) for line in lines.values()) > len(lines)
+    uses_plus = 2 * sum(bool(re.search(r"\S\+\S|\s\+\s", line)) for line in lines.values()) > len(lines)
     pairs: dict[Pair, int] = {}
     for number, line in lines.items():
         names = _fields(line, "\t;,+ " if uses_plus else "\t;, +")

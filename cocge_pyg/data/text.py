@@ -1,34 +1,26 @@
 """Read text files as people save them."""
 
-import codecs
 import logging
 import re
 import unicodedata
 from pathlib import Path
 
+import chardet
+
+from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
+# What editors and spreadsheets write. Given more code pages, a detector misreads files with few accents.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 
 
-def sniff_encoding(head: bytes) -> str:
-    """The Unicode encoding that a file's first bytes show."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:64:2].count(0), head[1:64:2].count(0)
-    if max(even, odd) > len(head[:64]) / 4:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+def encoding_of(content: bytes) -> str:
+    """The codec's name, in lower case."""
+    found = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_ENCODINGS)
+    return (found["encoding"] or "utf-8").lower()
 
 
 def read_text(path: Path) -> str:
@@ -37,26 +29,20 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise CocgeError(f"{path}: cannot read it ({error.strerror}). Check the path.") from error
-    encoding = sniff_encoding(content)
+    encoding = encoding_of(content)
     try:
-        text = content.decode(encoding)
+        text = re.sub(r"\r*\n|\r", "\n", content.decode(encoding))
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        failure = CocgeError(f"{path}, line {line}: not valid {encoding} text. Save the file as UTF-8.")
-        if encoding != "utf-8":
-            raise failure from error
-        try:
-            text = content.decode("cp1252")
-        except UnicodeDecodeError:
-            raise failure from error
-        logger.warning(
-            "%s, line %d: not UTF-8, so it is read as Windows-1252. If names look wrong, save it as UTF-8.", path, line
-        )
-    text = re.sub(r"\r*\n|\r", "\n", text)
+        raise _not_text(path, content.count(b"\n", 0, error.start) + 1) from error
     if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise CocgeError(f"{path}, line {line}: this is not text. Save the file as UTF-8 text.")
+        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1)
+    if not encoding.startswith("utf") and not text.isascii():
+        logger.warning("%s is not UTF-8, so it is read as Windows-1252. If names look wrong, save it as UTF-8.", path)
     return _INVISIBLE.sub("", text)
+
+
+def _not_text(path: Path, line: int) -> CocgeError:
+    return CocgeError(wrong_kind(path, "text") or f"{path}, line {line}: this is not text. Save the file as UTF-8.")
 
 
 def clean_name(name: str) -> str:

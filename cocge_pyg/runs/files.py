@@ -1,17 +1,20 @@
 """What every kind of run folder has, and the rules for writing into one."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
 from filelock import FileLock, Timeout
 
-from cocge_pyg._utils.storage import Record, read_json, write_atomically, write_json
+from cocge_pyg._utils.storage import FileInUseError, Record, read_json, write_atomically, write_json
 from cocge_pyg._utils.tables import records_csv
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.runs.checkpoint import MODEL_FILE
+
+logger = logging.getLogger(__name__)
 
 
 class RunFiles(ABC):
@@ -26,6 +29,7 @@ class RunFiles(ABC):
         self.split = self.path / "split.json"
         self.model = self.path / MODEL_FILE
         self.log = self.path / "log.csv"
+        self._has_warned_of_log = False
 
     @property
     @abstractmethod
@@ -71,7 +75,21 @@ class RunFiles(ABC):
         return self.path / str(self._read_description()["data"])
 
     def write_log(self, history: Sequence[Record]) -> None:
-        write_atomically(self.log, records_csv(history).encode())
+        """Training does not depend on the log, so a spreadsheet that holds it open does not end a run."""
+        try:
+            write_atomically(self.log, records_csv(history).encode())
+        except FileInUseError:
+            if not self._has_warned_of_log:
+                logger.warning(
+                    "%s is open in another program. Training goes on, and the log catches up once you close it; "
+                    "if training has ended by then, run it again with --resume.",
+                    self.log,
+                )
+            self._has_warned_of_log = True
+
+    def remove_log(self) -> None:
+        with suppress(PermissionError):  # It is open in a spreadsheet, and will be replaced later.
+            self.log.unlink(missing_ok=True)
 
     @abstractmethod
     def _is_finished(self) -> bool: ...

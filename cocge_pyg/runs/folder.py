@@ -56,7 +56,8 @@ class RunFolder(RunFiles):
 
     def clear(self) -> None:
         self.reopen()
-        for file in self.model, self.log, self.state:
+        self.remove_log()
+        for file in self.model, self.state:
             file.unlink(missing_ok=True)
 
     def reopen(self) -> None:

@@ -114,6 +114,17 @@ def test_zero_shot_equals_the_whole_models_own_scores(kind, shapes, tmp_path, co
         assert figures[name] == pytest.approx(getattr(metric.compute(), name), abs=1e-4)
 
 
+def test_zero_shot_scores_names_that_training_lacks(shapes, tmp_path):
+    saved("CLIP", tmp_path / "clip")
+    rows = [
+        f"{path},{path.parent.name.replace('_', ',')},{'test' if 'red' in path.parent.name else 'train'}"
+        for path in shapes.glob("images/*/*.png")
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["image,state,object,split", *rows]))
+    result = evaluate_zero_shot(tmp_path / "labels.csv", Config(backbone=str(tmp_path / "clip")), topk=42)
+    assert (result.candidates, result.metrics.best_unseen) == (42, 100)
+
+
 def test_zero_shot_needs_a_text_tower(shapes):
     with pytest.raises(CocgeError, match="has no text tower"):
         evaluate_zero_shot(shapes, Config(backbone="small-cnn"))

@@ -1,7 +1,10 @@
 import csv
+import io
 import json
+import os
 import runpy
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -92,6 +95,26 @@ def test_a_spice_subclass_averages_the_images_that_have_it(monkeypatch):
     tool = type("Spice", (), {"compute_score": lambda *_: (0.1, images)})
     monkeypatch.setattr(metrics._tool("spice"), "Spice", tool)
     assert metrics._spice({}, {}) == pytest.approx({"spice": 0.1, "spice_color": 0.3})
+
+
+def test_what_spices_process_prints_stays_out_of_the_results(monkeypatch, capfd):
+    def compute_score(*_):
+        subprocess.check_call([sys.executable, "-S", "-c", "print('SPICE evaluation took: 2 s')"])
+        return 0.1, []
+
+    monkeypatch.setattr(metrics._tool("spice"), "Spice", type("Spice", (), {"compute_score": compute_score}))
+    metrics._spice({}, {})
+    os.write(1, b"{}")
+    assert capfd.readouterr() == ("{}", "SPICE evaluation took: 2 s\n")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such file name")
+def test_a_files_name_stays_text_in_descriptions(cocge, caption_run, dots, tmp_path):
+    photo = shutil.copy(next(dots.parent.rglob("*.png")), tmp_path / "a\x1b[31m\r=1+1\n.png")
+    out = cocge("caption", "describe", caption_run, photo)[1]
+    assert (r"a\x1b[31m\r=1+1\n.png: " in out, out.count("\n")) == (True, 1)
+    out = cocge("caption", "describe", caption_run, photo, "--csv")[1]
+    assert [row[0] for row in csv.reader(io.StringIO(out, newline=""))] == ["image", str(photo)]
 
 
 def test_a_bad_setting_names_its_line(cocge, dots, tmp_path):

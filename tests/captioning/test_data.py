@@ -1,6 +1,8 @@
 import json
 
+import pandas
 import pytest
+from PIL import Image
 
 from cocge_pyg import CocgeError
 from cocge_pyg.captioning.data import read_captions
@@ -86,3 +88,38 @@ def test_a_caption_may_have_lines_but_not_swallow_rows(folder):
     assert read(folder, "a.csv", f"image,caption\n{rows}").split("val").captions[0] == (("a", "dog", "running"),)
     with pytest.raises(CocgeError, match="line 2: a quote runs on"):
         read(folder, "a.csv", 'image,caption\n1.png,"a dog\n2.png,a cat"')
+
+
+def test_other_tools_files_read_like_a_table(folder):
+    texts = ['"Rex" runs, fast .', "a cat"]
+    frame = pandas.DataFrame([(name, text) for name in NAMES for text in texts], columns=["image", "caption"])
+    expected = read(folder, "a.csv", frame.to_csv())
+    tokens = "".join(f"{name}#{number}\t{text}\n" for name in NAMES for number, text in enumerate(texts))
+    assert read(folder, "a.token.txt", tokens) == expected
+    assert read(folder, "b.txt", "image\tcaption\n" + tokens.replace('"', "")) == expected
+    frame.to_excel(folder / "a.xlsx")
+    frame.groupby("image").agg(list).to_parquet(folder / "a.parquet")
+    lines = "".join(json.dumps({"file_name": name, "text": texts}) + "\n" for name in NAMES)
+    assert read(folder, "metadata.jsonl", lines) == read(folder, "lines.json", lines) == expected
+    assert read_captions(folder / "a.xlsx") == read_captions(folder / "a.parquet") == read_captions(folder) == expected
+    assert read(folder, "c.csv", frame.to_csv().replace(".png", ""), images=folder / "images") == expected
+
+
+def test_bad_rows_and_unreadable_images_can_be_skipped(folder, caplog):
+    for shade, name in enumerate(NAMES[1:]):
+        Image.new("L", (2, 2), shade).save(folder / "images" / name)
+    rows = "".join(f"{name},a dog\n" for name in NAMES) + "gone.png,a dog\n1.png,a dog, running\n"
+    data = read(folder, "a.csv", f"image,caption\n{rows}", skip_bad_rows=True)
+    assert sorted(name for split in data.splits.values() for name in split.images) == sorted(NAMES[1:])
+    assert caplog.text.count("Left out: ") == 3
+
+
+def test_copies_stay_together_unless_an_earlier_run_parted_them(folder, caplog):
+    content = "image,caption\n" + "".join(f"{name},a dog\n" for name in NAMES)
+    earlier = read(folder, "a.csv", content)
+    for index, name in enumerate(NAMES):
+        (folder / "images" / name).write_text(str(index % 5))
+    splits = read(folder, "a.csv", content).splits.values()
+    assert [len({NAMES.index(name) % 5 for name in split.images}) for split in splits] == [3, 1, 1]
+    assert read(folder, "a.csv", content, earlier=earlier) == earlier
+    assert "2 test images are copies of training images" in caplog.text

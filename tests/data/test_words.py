@@ -70,6 +70,7 @@ def test_all_names_without_a_vector_are_listed(glove):
         (b"faux 1 0\nfur 0,5 1,5\n", "line 2: .* decimal points"),
         (b"faux 1 0\nfur 1 nan\n", "line 2: .* NaN"),
         (b"just some text\n", "line 1: no numbers"),
+        (b"PK\x03\x04", "is a zip archive, not a file of word vectors"),
         (BINARY[:-6], "ends at entry 6 of 6"),
     ],
 )
@@ -77,6 +78,25 @@ def test_a_damaged_file_is_named_with_the_place(content, message, glove):
     glove.write_bytes(content)
     with pytest.raises(CocgeError, match=f"glove.txt.*{message}"):
         word_vectors(["fur"], [glove])
+
+
+@pytest.mark.parametrize("name", ["glove.840B.300d.txt", "glove.42B.300d.txt.gz", "glove.twitter.27B.200d.txt"])
+def test_every_published_glove_file_is_found(name, tmp_path):
+    (tmp_path / name).touch()
+    assert locate_sources(["glove"], tmp_path) == locate_sources([], tmp_path) == [str(tmp_path / name)]
+
+
+def test_a_crawled_vocabularys_odd_tokens_neither_stop_nor_replace_plain_ones(glove):
+    odd = [",", "\u00a0", "fur\u00a0", "\u200bfaux", "2\u00a0000", ". . .", "light\u00a0blue", "at\u0085"]
+    content = "".join(f"{token} 2 9\n" for token in odd).encode() + b"cut\xc3 1 1\n" + LINES.encode()
+    glove.write_bytes(content)
+    vectors = word_vectors(["fur", "faux", "2", "light blue", "café"], [glove])
+    assert vectors.tolist() == [[0, 3], [1, 0], [5, 6], [2, 9], [7, -8]]
+
+
+def test_numberbatchs_english_keys_are_read(glove):
+    glove.write_text("3 2\n/c/de/apple 9 9\n/c/en/apple 1 2\n/c/en/traffic_light 3 4\n")
+    assert word_vectors(["Apple", "traffic light"], [glove]).tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_kind_stands_for_a_file_beside_the_data(glove):

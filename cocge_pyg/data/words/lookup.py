@@ -27,7 +27,7 @@ _KINDS = {
     "word2vec": ("word2vec.*", "GoogleNews-vectors-negative300.bin*"),
     "fasttext": ("fasttext.*", "cc.en.300.*", "crawl-300d-2M*.vec"),
     "numberbatch": ("numberbatch*.txt*",),
-    "glove": ("glove.txt*", "glove.6B.300d.txt*"),
+    "glove": ("glove.txt*", "glove.6B.300d.txt*", "glove.*.300d.txt*", "glove.*.txt*"),
 }
 _FILE_SUFFIXES = (".txt", ".vec", ".bin", ".gz")
 # word2vec's Google News vocabulary leaves these out.

@@ -10,7 +10,8 @@ from typing import IO, cast
 
 import numpy as np
 
-from cocge_pyg.data.text import clean_name, sniff_encoding
+from cocge_pyg._utils.file_kinds import wrong_kind
+from cocge_pyg.data.text import clean_name, encoding_of
 from cocge_pyg.data.words.fasttext import is_fasttext_model, read_fasttext_model
 from cocge_pyg.errors import CocgeError, reason
 
@@ -19,6 +20,7 @@ Table = dict[str, np.ndarray]
 _HEADER = re.compile(r"\s*(\d{1,12})\s+(\d{1,6})\s*")
 _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0e-\x19\x1b-\x1f]")
 _MAX_WORD_BYTES = 4096
+_CONCEPTNET_ENGLISH = "/c/en/"
 
 
 def read_vectors(path: Path, wanted: Collection[str]) -> Table:
@@ -28,17 +30,20 @@ def read_vectors(path: Path, wanted: Collection[str]) -> Table:
             file = cast(IO[bytes], gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw)
             head = file.read(8192)
             file.seek(0)
+            if other_kind := wrong_kind(path, "a file of word vectors", head):
+                raise CocgeError(other_kind + " Unpack it, and give the file inside." * head.startswith(b"PK"))
             if is_fasttext_model(head):
                 if file is not raw:
                     raise CocgeError(f"{path}: a fastText model cannot be read while compressed. Run gunzip on it.")
                 return read_fasttext_model(path, wanted)
-            vectors: Table = {}
-            entries = (
-                _binary(file, path, wanted) if _is_binary(head) else _text(file, sniff_encoding(head), path, wanted)
-            )
-            for word, vector in entries:
-                vectors.setdefault(word, vector)
-            return vectors
+            entries = _binary(file, path, wanted) if _is_binary(head) else _text(file, encoding_of(head), path, wanted)
+            exact: Table = {}
+            alike: Table = {}
+            for token, vector in entries:
+                # Crawled vocabularies have "red" and also "red" with an invisible character; the plain one is meant.
+                name = _name(token)
+                (exact if token.removeprefix(_CONCEPTNET_ENGLISH) == name else alike).setdefault(name, vector)
+            return alike | exact
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise CocgeError(f"{path}: cannot read word vectors ({reason(error)}). Check the path and the file.") from error
 
@@ -62,18 +67,18 @@ def _binary(file: IO[bytes], path: Path, wanted: Collection[str]) -> Iterator[tu
         end = buffer.find(b" ", at)
         if end < 0 or end + 1 + size > len(buffer):
             raise CocgeError(f"{path}: it ends at entry {entry} of {count}. Download it again.")
-        word = clean_name(buffer[at:end].decode(errors="replace"))
+        token = buffer[at:end].decode(errors="replace").strip("\r\n")
         at = end + 1 + size
-        if word in wanted:
-            yield word, _finite(np.frombuffer(buffer, "<f4", width, end + 1).copy(), f"{path}, entry {entry}")
+        if _name(token) in wanted:
+            yield token, _finite(np.frombuffer(buffer, "<f4", width, end + 1).copy(), f"{path}, entry {entry}")
 
 
 def _text(file: IO[bytes], encoding: str, path: Path, wanted: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
     first_words = {word.split()[0] for word in wanted if word.split()}
     width = None
-    # A byte that is not UTF-8 survives as a surrogate, for _name to read as Windows-1252.
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
-    with io.TextIOWrapper(file, encoding, errors) as lines:
+    # The head cannot speak for gigabytes, and word2vec cuts tokens in mid-character: such bytes are kept for _name.
+    is_wide = encoding.startswith(("utf-16", "utf-32"))
+    with io.TextIOWrapper(file, *((encoding, "strict") if is_wide else ("utf-8-sig", "surrogateescape"))) as lines:
         for number, line in enumerate(lines, start=1):
             start = line.split(maxsplit=1)
             if not start:
@@ -82,7 +87,7 @@ def _text(file: IO[bytes], encoding: str, path: Path, wanted: Collection[str]) -
                 if header := _HEADER.fullmatch(line):
                     width = int(header[2])
                     continue
-                width = _trailing_numbers(line.split()[1:])
+                width = max(_trailing_numbers(fields[1:]) for fields in (line.split(), _fields(line, 1)))
                 if width == 0:
                     if start[0].startswith("#"):
                         width = None
@@ -92,9 +97,10 @@ def _text(file: IO[bytes], encoding: str, path: Path, wanted: Collection[str]) -
                     )
             if _name(start[0]) not in first_words:
                 continue
-            fields, where = line.split(), f"{path}, line {number}"
+            fields, where = _fields(line, width), f"{path}, line {number}"
             found = _trailing_numbers(fields[1:])
-            word = _name(" ".join(fields[:-width]))
+            token = " ".join(fields[:-width])
+            word = _name(token)
             # Surplus numbers may end a name, as in "size 10", if that name is wanted.
             if found < width or (found > width and word not in wanted and _name(" ".join(fields[:-found])) in wanted):
                 raise CocgeError(
@@ -102,15 +108,23 @@ def _text(file: IO[bytes], encoding: str, path: Path, wanted: Collection[str]) -
                     "Write them with decimal points and spaces between them."
                 )
             if word in wanted:
-                yield word, _finite(np.array([float(field) for field in fields[-width:]]), where)
+                yield token, _finite(np.array([float(field) for field in fields[-width:]]), where)
 
 
-def _name(text: str) -> str:
-    if text.isascii():
-        return text
-    return clean_name(
-        re.sub("[\udc80-\udcff]", lambda byte: bytes([ord(byte[0]) & 255]).decode("cp1252", "replace"), text)
-    )
+def _fields(line: str, width: int) -> list[str]:
+    """A no-break space belongs to the token, as in GloVe's and fastText's own files, unless numbers then go missing."""
+    fields = re.findall(r"[^ \t\r\n]+", line)
+    return fields if _trailing_numbers(fields[1:]) >= width else line.split()
+
+
+def _name(token: str) -> str:
+    token = token.removeprefix(_CONCEPTNET_ENGLISH)
+    if token.isascii():
+        return token
+    if re.search("[\udc80-\udcff]", token):
+        content = token.encode(errors="surrogateescape")
+        token = content.decode(encoding_of(content), "replace")
+    return clean_name(token)
 
 
 def _trailing_numbers(fields: list[str]) -> int:
