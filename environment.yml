@@ -1,5 +1,6 @@
 # A conda-forge environment with the optional torch-scatter and torch-sparse back ends.
 # Their builds need pytorch 2.8, which is why it is pinned here and not in setup.cfg.
+# Its CUDA 12 builds have kernels for a V100 (sm_70), which CUDA 13 dropped. Without a GPU, conda takes the CPU build.
 name: cocge
 channels:
   - conda-forge
@@ -7,6 +8,7 @@ channels:
 dependencies:
   - python=3.11
   - pytorch=2.8
+  - cuda-version=12
   - torchvision
   - pytorch_geometric=2.7
   - pytorch_scatter
@@ -18,11 +20,13 @@ dependencies:
   - safetensors
   - chardet>=7.4.3
   - jinja2
+  - lazy-loader
   - numpy
   - pandas
   - pillow
   - tifffile
   - psutil
+  - pydantic
   - pyyaml
   - filelock
   - tqdm
