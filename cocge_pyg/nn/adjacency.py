@@ -7,6 +7,8 @@ from typing import Any, Literal, get_args
 import torch
 import torch_geometric.typing
 from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.utils import is_sparse
 
 from cocge_pyg.errors import CocgeError, unknown
 
@@ -19,8 +21,8 @@ class MeanAdjacency:
 
     Attributes:
         edges: ``edge_index``, or the sparse matrix with a row for each receiver.
-        weight: ``[E]``, for ``edge_index`` only.
-        transposed: For ``csr`` only. Without it, every backward pass would sort the edges again.
+        weight: The normalised weights ``[E]``, on the ``edge_index`` back end only.
+        transposed: The transposed matrix, for ``csr`` only. Without it, every backward pass would sort the edges again.
     """
 
     edges: Any
@@ -29,10 +31,21 @@ class MeanAdjacency:
 
 
 def mean_adjacency(edge_index: Tensor, edge_weight: Tensor, num_nodes: int, backend: Backend = "csr") -> MeanAdjacency:
-    """Normalise raw weights ``[E]``. Gradients reach them on the ``edge_index`` back end only."""
+    """Divide each edge's weight by the sum of those that its receiver gets.
+
+    Args:
+        edge_index: ``[2, E]``, the sending and the receiving nodes.
+        edge_weight: ``[E]``, raw weights. Gradients reach them on the ``edge_index`` back end only.
+        num_nodes: The number of nodes in the graph.
+        backend: The layout of the result: ``csr``, ``edge_index``, or ``torch_sparse`` where that is installed.
+    """
     if backend not in get_args(Backend):
         raise CocgeError(unknown("back end", backend, get_args(Backend)))
     sender, receiver = edge_index
+    if edge_weight.shape != sender.shape:
+        raise CocgeError(
+            f"The weights have the shape {tuple(edge_weight.shape)}, for {len(sender)} edges. Give one for each edge."
+        )
     total = edge_weight.new_zeros(num_nodes).index_add(0, receiver, edge_weight)
     weight = edge_weight / total.masked_fill(total == 0, 1)[receiver]
     if backend == "edge_index":
@@ -49,6 +62,28 @@ def mean_adjacency(edge_index: Tensor, edge_weight: Tensor, num_nodes: int, back
     return MeanAdjacency(
         torch_geometric.typing.SparseTensor(row=receiver, col=sender, value=weight, sparse_sizes=sizes)
     )
+
+
+def edge_list(edges: Any, edge_weight: Tensor | None, like: Tensor) -> tuple[Tensor, Tensor]:
+    """``edge_index`` and raw weights in the type of ``like``, from an ``edge_index`` or a sparse ``adj_t``."""
+    if is_sparse(edges):
+        if edge_weight is not None:
+            raise CocgeError(
+                "A sparse adj_t holds its own weights. Make it with ToSparseTensor('edge_attr'), and give no others."
+            )
+        if isinstance(edges, Tensor):
+            matrix = edges.to_sparse_coo().coalesce()
+            edges, edge_weight = matrix.indices().flip(0), matrix.values()
+        else:
+            receiver, sender, edge_weight = edges.coo()
+            edges = torch.stack([sender, receiver])
+    elif edges.dim() != 2 or len(edges) != 2 or edges.is_floating_point():
+        raise CocgeError(
+            f"The edges are {edges.dtype} of shape {tuple(edges.shape)}. Give edge_index [2, E], or a sparse adj_t."
+        )
+    elif isinstance(edges, EdgeIndex):
+        edges = edges.as_tensor()
+    return edges, like.new_ones(edges.shape[1]) if edge_weight is None else edge_weight.to(like.dtype)
 
 
 def _csr(rows: Tensor, columns: Tensor, values: Tensor, size: int) -> Tensor:

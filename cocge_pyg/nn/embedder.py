@@ -207,7 +207,8 @@ class GraphEmbedder(DerivingModule):
     def _keeps_norms(self, images: Tensor) -> bool:
         """A GPU would wait for each of the small bands, and a traced program cannot branch on the ids."""
         plain_inference = not (self.training or torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
-        return plain_inference and images.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+        return plain_inference and images.is_cpu and not traced
 
     def _grid_scorer(self) -> GridScorer:
         weights = list(self.encoder.parameters())

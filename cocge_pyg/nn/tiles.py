@@ -32,7 +32,8 @@ class GridTile:
         """The rows in this tile of the pairs whose ids are ``places [B]``, or -1 for those outside it."""
         height, width = self.offset.shape
         down, across = places // self.num_objects - self.states.start, places % self.num_objects - self.objects.start
-        return (down * width + across).where((down >= 0) & (down < height) & (across >= 0) & (across < width), -1)
+        inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
+        return torch.where(inside, down * width + across, -1)
 
     def fill(self, parts: Primitives, hidden: Tensor, u: Tensor) -> None:
         """Write ``relu(a_s + b_o)`` and ``u``, ``[T, H]`` each. They may be one buffer."""
