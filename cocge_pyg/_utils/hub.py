@@ -1,12 +1,17 @@
-"""Load the transformers library's models quietly, and whole."""
+"""Load the transformers library's models quietly and whole, and say why one cannot be had."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.errors import CocgeError, listing
+
+_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
 @contextmanager
@@ -28,8 +33,52 @@ def quiet_transformers() -> Iterator[None]:
 
 def complete_model(model_class: Any, name: str | None, **arguments: object) -> Any:
     """The library fills missing weights with random ones, and only warns. A text model's pooler is not used."""
-    model, report = model_class.from_pretrained(name, output_loading_info=True, **arguments)
+    with _without_conversion_request():
+        model, report = model_class.from_pretrained(name, output_loading_info=True, weights_only=True, **arguments)
     unused = re.compile(r"num_batches_tracked$|^pooler\.")
     if missing := sorted(key for key in report["missing_keys"] if not unused.search(key)):
         raise CocgeError(f"{name or 'The backbone'} lacks the weights {listing(missing)}. Restore them from a copy.")
     return model.float().eval()
+
+
+@contextmanager
+def _without_conversion_request() -> Iterator[None]:
+    """Given a repository with only .bin weights, the library would ask a bot to open a pull request on it."""
+    before = os.environ.get(_NO_CONVERSION)
+    os.environ[_NO_CONVERSION] = "true"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_NO_CONVERSION, None)
+        else:
+            os.environ[_NO_CONVERSION] = before
+
+
+def known_failure(name: str, error: BaseException) -> str | None:
+    """The message for a model that has failed to load, if the cause is plainly not the network."""
+    folder = Path(name).expanduser()
+    for file in sorted(folder.iterdir()) if folder.is_dir() else ():
+        is_part = file.suffix in (".json", ".safetensors", ".bin", ".model")
+        if is_part and (other := wrong_kind(file, "a model's file", accept=["a zip archive"])):
+            return other
+    kinds = {type(cause).__name__ for cause in _causes(error)}
+    if "GatedRepoError" in kinds:
+        return (
+            f"{name} is a gated model. Accept its terms on its page of the Hugging Face hub, "
+            "and log in with `hf auth login` or set HF_TOKEN."
+        )
+    if "RepositoryNotFoundError" in kinds:
+        return (
+            f"{name} is neither a folder nor a model on the hub. Check the name, "
+            "or for a private model log in with `hf auth login`."
+        )
+    if "UnpicklingError" in kinds:
+        return f"The .bin weights of {name} hold more than tensors, and could run code. Choose another model."
+    return None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

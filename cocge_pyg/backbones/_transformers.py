@@ -1,30 +1,42 @@
-"""The image encoders of the transformers library: DINOv2, ResNet, and the image towers of SigLIP and CLIP."""
+"""The image encoders of the transformers library: ViT, DINO, ConvNeXt, ResNet, and the towers of SigLIP and CLIP."""
 
 import inspect
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
 from cocge_pyg._utils.hub import complete_model, quiet_transformers
 from cocge_pyg._utils.storage import Record, fingerprint
-from cocge_pyg.backbones._pretrained import Pretrained, download_failed
+from cocge_pyg.backbones._pretrained import Pretrained, check_layers, download_failed, mean_position
 from cocge_pyg.data.images import Preprocessing
 from cocge_pyg.errors import CocgeError
 
 # A list, and no automatic choice: a stored description must not be able to name other code.
 _CLASSES = {
     "clip_vision_model": "CLIPVisionModelWithProjection",
+    "convnext": "ConvNextModel",
+    "convnextv2": "ConvNextV2Model",
+    "deit": "DeiTModel",
     "dinov2": "Dinov2Model",
     "dinov2_with_registers": "Dinov2WithRegistersModel",
+    "dinov3_convnext": "DINOv3ConvNextModel",
+    "dinov3_vit": "DINOv3ViTModel",
     "resnet": "ResNetModel",
     "siglip_vision_model": "SiglipVisionModel",
+    "vit": "ViTModel",
+    "vit_mae": "ViTMAEModel",
+    "vit_msn": "ViTMSNModel",
 }
+_BY_CLASS_TOKEN = {"deit", "vit", "vit_mae", "vit_msn"}
+# Stored fingerprints cover these kinds' views, so they must not follow the defaults of the library's releases.
+_VIEW_AS_WRITTEN = {"clip_vision_model", "dinov2", "dinov2_with_registers", "resnet", "siglip_vision_model"}
+_CONVNEXT_STRETCHES_FROM = 384
 _NOT_ARCHITECTURE = {"transformers_version", "architectures", "id2label", "label2id", "dtype", "torch_dtype"}
 
 
@@ -38,18 +50,18 @@ class ImageEncoder(nn.Module):
         self._arguments = {"interpolate_pos_encoding": True} if resizes else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.model(pixel_values=pixels, output_hidden_states=bool(self.pooled_layers), **self._arguments)
-        parts = [output["image_embeds" if "image_embeds" in output else "pooler_output"].flatten(1)]
-        for layer in self.pooled_layers:
-            if layer >= len(output.hidden_states):
-                raise CocgeError(
-                    f"pooled_layers has {layer}, but the backbone's last layer is {len(output.hidden_states) - 1}. "
-                    "Give lower numbers, or none with --set pooled_layers=."
-                )
-            # A few tokens have huge values, and would otherwise be the whole mean.
-            positions = _positions(output.hidden_states[layer])
-            parts.append(F.layer_norm(positions, positions.shape[-1:]).mean(dim=1))
-        return torch.cat(parts, dim=1)
+        arguments: dict[str, object] = {"output_hidden_states": bool(self.pooled_layers), **self._arguments}
+        if self.model.config.model_type == "vit_mae":  # It would shuffle the patches at random.
+            patches = (pixels.shape[2] // self.model.config.patch_size) ** 2
+            arguments["noise"] = torch.arange(patches, device=pixels.device).expand(pixels.shape[0], -1).float()
+        output = self.model(pixel_values=pixels, **arguments)
+        if self.model.config.model_type in _BY_CLASS_TOKEN:
+            parts = [output.last_hidden_state[:, 0]]
+        else:
+            parts = [output["image_embeds" if "image_embeds" in output else "pooler_output"].flatten(1)]
+        if self.pooled_layers:
+            check_layers(self.pooled_layers, len(output.hidden_states) - 1)
+        return torch.cat([*parts, *(mean_position(output.hidden_states[at]) for at in self.pooled_layers)], dim=1)
 
     def hub_weights(self) -> dict[str, Tensor]:
         """From its release 5 on, the library renames weights as it loads them."""
@@ -59,10 +71,6 @@ class ImageEncoder(nn.Module):
 
             state = revert_weight_conversion(self.model, state)
         return state
-
-
-def _positions(hidden: Tensor) -> Tensor:
-    return hidden.flatten(2).transpose(1, 2) if hidden.dim() == 4 else hidden
 
 
 def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:
@@ -76,8 +84,10 @@ def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:
                 config.projection_dim = whole.projection_dim
             model_class = _model_class(config.model_type)
             source, _ = transformers.PretrainedConfig.get_config_dict(name)
-            view, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
-            model = complete_model(model_class, name, config=config, use_safetensors=True)
+            view = _view(name, config.model_type)
+            if config.model_type == "vit_mae":
+                config.mask_ratio = 0.0
+            model = complete_model(model_class, name, config=config, **_without_pooler(model_class))
     except CocgeError:
         raise
     except Exception as error:  # The hub client raises many unrelated types.
@@ -88,7 +98,7 @@ def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:
     architecture = {"name": config.model_type, "arguments": kept, "pooled_layers": list(pooled_layers)}
     architecture["source"] = fingerprint({}, {key: value for key, value in source.items() if key[0] != "_"})
     encoder = ImageEncoder(model, pooled_layers)
-    return Pretrained(encoder, {"library": "transformers", **architecture}, _preprocessing(view))
+    return Pretrained(encoder, {"library": "transformers", **architecture}, view)
 
 
 def rebuild(architecture: Record, weights: Mapping[str, Tensor]) -> nn.Module:
@@ -97,10 +107,16 @@ def rebuild(architecture: Record, weights: Mapping[str, Tensor]) -> nn.Module:
     known = inspect.signature(model_class.config_class).parameters
     arguments = {key: value for key, value in architecture["arguments"].items() if key in known and key[0] != "_"}
     with quiet_transformers():
+        config = model_class.config_class(**arguments)
         model = complete_model(
-            model_class, None, config=model_class.config_class(**arguments), state_dict=dict(weights)
+            model_class, None, config=config, state_dict=dict(weights), **_without_pooler(model_class)
         )
     return ImageEncoder(model, architecture["pooled_layers"])
+
+
+def _without_pooler(model_class: Any) -> dict[str, bool]:
+    """Most ViTs come without the weights of their pooling layer, so the class token is taken as it is."""
+    return {"add_pooling_layer": False} if "add_pooling_layer" in inspect.signature(model_class).parameters else {}
 
 
 def _model_class(model_type: str) -> Any:
@@ -108,9 +124,25 @@ def _model_class(model_type: str) -> Any:
 
     if model_type not in _CLASSES:
         raise CocgeError(
-            f"A {model_type!r} model cannot be a backbone. Choose a DINOv2, SigLIP, CLIP or ResNet, or a timm name."
+            f"A {model_type!r} model cannot be a backbone. "
+            "Choose a ViT, DINOv2, DINOv3, ConvNeXt, ResNet, SigLIP or CLIP, or a timm name."
         )
     return getattr(transformers, _CLASSES[model_type])
+
+
+def _view(name: str, model_type: str) -> Preprocessing:
+    import transformers
+
+    if model_type in _VIEW_AS_WRITTEN:
+        return _preprocessing(transformers.ImageProcessingMixin.get_image_processor_dict(name)[0])
+    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
+    settings = {key: value for key, value in processor.items() if value is not None}
+    view = _preprocessing(settings)
+    if not settings.get("do_normalize", True):
+        view = replace(view, mean=(0.0,) * 3, std=(1.0,) * 3)
+    if "crop_pct" in settings and view.crop >= _CONVNEXT_STRETCHES_FROM:
+        return replace(view, resize=view.crop, whole=True)
+    return replace(view, crop_mode="squash") if "height" in settings["size"] and not view.whole else view
 
 
 def _preprocessing(view: Record) -> Preprocessing:

@@ -46,7 +46,10 @@ class Backbone(nn.Module):
             ) from error
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.network(self.preprocessing.normalize(pixels))
+        inputs = self.preprocessing.normalize(pixels)
+        if self.architecture.get("library") == "timm" and (layers := self.architecture.get("pooled_layers")):
+            return _timm.pooled_features(self.network, inputs, layers)
+        output = self.network(inputs)
         # Inception networks add auxiliary outputs while they train.
         features: Tensor = output[0] if isinstance(output, tuple) else output
         return features.flatten(1)
@@ -110,12 +113,12 @@ def load_backbone(
     """Load pretrained weights.
 
     Args:
-        name: A timm name (``resnet18.a1_in1k``), the hub name of a DINOv2, SigLIP, CLIP or ResNet of the transformers
-            library (``facebook/dinov2-small``), a folder with either kind's files,
-            ``torchvision/resnet18.IMAGENET1K_V1``, or ``small-cnn``, which is untrained and needs no network.
+        name: A timm name (``resnet18.a1_in1k``); the hub name of a ViT, DINOv2, DINOv3, ConvNeXt, ResNet, SigLIP or
+            CLIP of the transformers library (``facebook/dinov2-small``); a folder with either kind's files;
+            ``torchvision/resnet18.IMAGENET1K_V1``; or ``small-cnn``, which is untrained and needs no network.
         preprocessing: The weights' own, the paper's resize and crop, or the ``whole`` image with no crop.
         image_size: Scales the resize and the crop so that the crop has this side.
-        pooled_layers: Layers of a transformers model, counted from 1, whose mean patch is added to the features.
+        pooled_layers: Layers of a transformers or timm model, counted from 1, whose mean patch joins the features.
         extraction: Whether frozen features are ``exact``, or are computed in ``int8``, which is quicker on a CPU.
     """
     with torch.random.fork_rng(devices=[]):
@@ -144,16 +147,18 @@ def _pretrained(name: str, pooled_layers: Sequence[int]) -> Pretrained:
             return _transformers.load(str(folder), pooled_layers)
     elif re.fullmatch(r"(?!timm/|torchvision/)\w[\w.-]*/[\w.-]+(?<!\.t7)", name):
         return _transformers.load(name, pooled_layers)
+    if name != SMALL_CNN and folder.is_dir():
+        return _timm.with_pooled_layers(_timm.load_folder(folder), pooled_layers)
+    if name != SMALL_CNN and not name.startswith("torchvision/"):
+        return _timm.with_pooled_layers(_timm.load(name.removeprefix("timm/")), pooled_layers)
     if pooled_layers:
-        raise CocgeError(f"pooled_layers needs a transformers model, unlike {name!r}. Add --set pooled_layers=.")
+        raise CocgeError(
+            f"pooled_layers needs a transformers or timm model, unlike {name!r}. Add --set pooled_layers=."
+        )
     if name == SMALL_CNN:
         architecture = {"library": "cocge", "name": name}
         return Pretrained(_small_cnn(architecture), architecture, Preprocessing(32, 32))
-    if folder.is_dir():
-        return _timm.load_folder(folder)
-    if name.startswith("torchvision/"):
-        return _torchvision.load(name.removeprefix("torchvision/"))
-    return _timm.load(name.removeprefix("timm/"))
+    return _torchvision.load(name.removeprefix("torchvision/"))
 
 
 def _small_cnn(_: Record) -> nn.Module:

@@ -157,6 +157,8 @@ class _Run:
         self.progress, self.follows = progress and team.leads, follows
         state = self._saved_state() if resume else None
         self.checkpoint = untrained_checkpoint(dataset, config, team)
+        if state is not None and (backbone := self.checkpoint.backbone):  # A run goes on with the view it began with.
+            backbone.preprocessing = replace(backbone.preprocessing, crop_mode=state[1].get("crop_mode", "center"))
         self.trainer = Trainer(self.checkpoint, team)
         self.model, space = self.checkpoint.model, self.checkpoint.space
         check_memory(space, team.device, self.model.step_bytes(config.batch_size))
@@ -207,6 +209,8 @@ class _Run:
 
     def _save_state(self) -> None:
         record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
+        if (backbone := self.checkpoint.backbone) and backbone.preprocessing.crop_mode != "center":
+            record["crop_mode"] = backbone.preprocessing.crop_mode
         write_atomically(
             self.folder.state, pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
         )

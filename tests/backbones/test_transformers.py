@@ -7,11 +7,13 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 import transformers
+from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionMetric, Config, evaluate_zero_shot, train
 from cocge_pyg.backbones import Backbone, load_backbone
+from cocge_pyg.backbones.features import extract_features
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.data.benchmark import read_benchmark
 from cocge_pyg.data.demo import COLOURS, SHAPES
@@ -136,3 +138,58 @@ def test_a_run_takes_both_towers_and_then_needs_neither(shapes, tmp_path):
     (tmp_path / "clip").rename(tmp_path / "gone")
     checkpoint = Checkpoint.load(tmp_path / "run")
     assert checkpoint.words.shape[1] == checkpoint.backbone.width == 12
+
+
+CONVNEXT = {"depths": [1, 1], "hidden_sizes": [8, 16], "num_stages": 2}
+VIT = VISION | {"intermediate_size": 8}
+SQUARE = {"image_processor_type": "ViTImageProcessor", "size": 32}
+CROPPED = {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 32, "crop_pct": 0.8}
+DINOV3 = {"image_processor_type": "DINOv3ViTImageProcessorFast", "size": {"height": 32, "width": 32}}
+PUBLISHED = [
+    ("ViT", "ForImageClassification", VIT, SQUARE),
+    ("ViTMAE", "ForPreTraining", VIT | {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1}, SQUARE),
+    ("ViTMSN", "Model", VIT, SQUARE | {"do_normalize": False}),
+    ("DeiT", "Model", VIT, {"image_processor_type": "DeiTImageProcessor", "size": 40, "crop_size": 32}),
+    ("ConvNext", "ForImageClassification", CONVNEXT, CROPPED),
+    ("ConvNextV2", "Model", CONVNEXT, CROPPED | {"size": 384}),
+    ("DINOv3ViT", "Model", VIT | {"num_register_tokens": 2}, DINOV3),
+    ("DINOv3ConvNext", "Model", {"depths": [1, 1], "hidden_sizes": [8, 16]}, DINOV3),
+]
+
+
+@pytest.mark.parametrize(("kind", "head", "settings", "view"), PUBLISHED, ids=[row[0] for row in PUBLISHED])
+def test_a_published_model_gives_what_the_librarys_own_pipeline_gives(kind, head, settings, view, tmp_path):
+    model = getattr(transformers, kind + head)(getattr(transformers, f"{kind}Config")(**settings)).eval()
+    model.save_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(view))
+    photo = Image.fromarray(PIXELS[0, :3, :4].byte().numpy()).resize((96, 64), Image.Resampling.BICUBIC)
+    inputs = transformers.AutoImageProcessor.from_pretrained(tmp_path)(photo, return_tensors="pt")["pixel_values"]
+    backbone = load_backbone(str(tmp_path))
+    (pixels,) = pixel_batches([[(photo, None)]], backbone.preprocessing)
+    assert_close(backbone.preprocessing.normalize(pixels), inputs, atol=0.04, rtol=0)
+
+    model.config.mask_ratio = 0.0
+    output = (model if head == "Model" else model.base_model)(backbone.preprocessing.normalize(pixels))
+    expected = output.pooler_output if "ConvNext" in kind else output.last_hidden_state[:, 0]
+    assert_close(extract_features(backbone, [photo]), expected, atol=1e-4, rtol=0)
+
+    small = load_backbone(str(tmp_path), image_size=16, pooled_layers=[2])
+    restored = Backbone.restore(json.loads(json.dumps(small.describe())), small.weights())
+    assert (small.width, restored.fingerprint()) == (32, small.fingerprint())
+    assert torch.equal(restored(PIXELS[:, :16, :16]), small(PIXELS[:, :16, :16]))
+    assert RegionBackbone(load_backbone(str(tmp_path), image_size=32), 2)(PIXELS).shape == (2, 5 * 16)
+
+
+def test_a_pointer_in_place_of_the_weights_is_named(tmp_path):
+    saved("Dinov2", tmp_path)
+    (tmp_path / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
+    with pytest.raises(CocgeError, match="model.safetensors is a Git LFS pointer"):
+        load_backbone(str(tmp_path))
+
+
+def test_bin_weights_cannot_run_code(tmp_path):
+    saved("Dinov2", tmp_path)
+    (tmp_path / "model.safetensors").unlink()
+    torch.save({"weight": print}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(CocgeError, match="could run code"):
+        load_backbone(str(tmp_path))

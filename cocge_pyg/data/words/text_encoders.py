@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.hub import complete_model, quiet_transformers
+from cocge_pyg._utils.hub import complete_model, known_failure, quiet_transformers
 from cocge_pyg.errors import CocgeError, reason
 
 _TOWERS = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
@@ -36,13 +36,14 @@ class TextEncoder:
                     config.text_config.projection_dim = config.projection_dim
                 loader = getattr(transformers, _TOWERS.get(self._kind, "AutoModel"))
                 options = {"config": config.text_config} if self._is_tower else {"trust_remote_code": False}
-                model = complete_model(loader, name, use_safetensors=True, **options)
+                model = complete_model(loader, name, **options)
                 self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except CocgeError:
             raise
         except Exception as error:  # The hub client raises many unrelated types.
             raise CocgeError(
-                f"{name!r} is neither a file of word vectors nor a text encoder that loads ({reason(error)}). "
+                known_failure(name, error)
+                or f"{name!r} is neither a file of word vectors nor a text encoder that loads ({reason(error)}). "
                 "Check the name and the network, or give a file or a folder with --words."
             ) from error
         self._model: Any = model.get_encoder() if config.is_encoder_decoder else model
