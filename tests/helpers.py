@@ -86,3 +86,14 @@ def run_python(*arguments, **environment):
         timeout=600,
         check=False,
     )
+
+
+def clustered_world():
+    """A space, its words, and ``[S, O]`` bool: the feasible pairs, whose names are of one kind. Half are seen."""
+    generator = torch.Generator().manual_seed(0)
+    kinds = [torch.arange(size) % 4 for size in (40, 60)]
+    feasible = kinds[0][:, None] == kinds[1]
+    seen = feasible & (torch.rand(feasible.shape, generator=generator) < 0.5)
+    words = [2 * torch.eye(8)[kind] + 0.5 * torch.randn(len(kind), 8, generator=generator) for kind in kinds]
+    names = [[f"{letter}{n:03}" for n in range(len(kind))] for letter, kind in zip("so", kinds, strict=True)]
+    return CompositionSpace(*names, seen.flatten().nonzero()[:, 0]), words, feasible

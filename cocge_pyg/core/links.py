@@ -58,6 +58,12 @@ def estimate_feasibility(
     return rho.flatten().index_fill_(0, space.seen_ids, 1).view(space.shape).to(state_features.device)
 
 
+def feasibility_is_neutral(space: CompositionSpace, rho: Tensor) -> bool:
+    """Whether there are unseen pairs and ``rho [S, O]`` is 0 for all of them, which means that nothing is known."""
+    seen = int(rho.flatten()[space.seen_ids.to(rho.device)].count_nonzero())
+    return len(space.seen_ids) < space.grid_size and int(rho.count_nonzero()) == seen
+
+
 def log_odds_of(rho: Tensor) -> Tensor:
     """The log of how many times likelier than the average unseen pair a feasibility says that a pair is."""
     return rho.clamp(-_MOST_FEASIBLE, _MOST_FEASIBLE).atanh_().mul_(_LOG_ODDS_UNIT)

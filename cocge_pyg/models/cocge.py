@@ -1,6 +1,6 @@
 """Co-CGE (Mancini, Naeem, Xian and Akata, TPAMI 2022)."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +10,9 @@ from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, Posit
 from cocge_pyg.core.graph import EdgeWeights, Weighting
 from cocge_pyg.core.rho import Mix, Similarity, feasibility
 from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.graph_model import GraphModel
+from cocge_pyg.models.link_rho import LinkRho, RhoSource
 from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn, GraphEmbedder
@@ -37,7 +39,12 @@ class CoCGE(GraphModel):
         rho_mix, similarity: See :func:`feasibility`. With ``distance``, edges weigh exp(rho), and the score is
             the dot product of unnormalised vectors.
         primitive_to_primitive, composition_to_primitive, primitive_to_composition: See :class:`EdgeWeights`.
+        rho_source: The paper takes rho from the graph's ``embeddings`` after each epoch. With ``links`` it is
+            :func:`estimate_feasibility`'s throughout.
     """
+
+    # True for a subclass that projects the features itself.
+    _gets_embeddings: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -62,11 +69,13 @@ class CoCGE(GraphModel):
         primitive_to_primitive: Weighting = "rho",
         composition_to_primitive: Weighting = "rho",
         primitive_to_composition: Literal["rho", "one"] = "one",
+        rho_source: RhoSource = "embeddings",
     ) -> None:
         words, is_open = state_features.shape[-1], self.learns_feasibility(space)
         # Stored runs keep None for these, so the rules must not change.
         hidden = hidden or (words if is_open else 4096)
-        embedding = feature_dim if finetune else embedding
+        has_head = not (finetune or self._gets_embeddings)
+        embedding = embedding if has_head else feature_dim
         if negatives is None:
             negatives = _NEGATIVES if space.num_pairs > _LARGE_SPACE else 0
         if hidden_dropout is None:
@@ -85,10 +94,13 @@ class CoCGE(GraphModel):
             ),
             unit_pairs=similarity != "distance",
         )
-        super().__init__(graph, feature_dim, finetune, hidden, embedding)
+        super().__init__(graph, feature_dim, not has_head, hidden, embedding)
         self.temperature = temperature
         self.rho_mix, self.similarity = rho_mix, similarity
         self.margins = Margins(alpha=alpha, temperature=temperature, warmup=warmup, negatives=negatives)
+        if rho_source == "links" and (similarity == "distance" or not is_open):
+            raise CocgeError("rho_source=links needs the open world, and a similarity other than distance.")
+        self._links = LinkRho(space, state_features, object_features) if rho_source == "links" else None
         if is_open:
             graph.set_feasibility(space.seen_mask.view(space.shape))
 
@@ -100,20 +112,29 @@ class CoCGE(GraphModel):
         """A prior runs from -1 to 1, and a distance has no such scale."""
         return self.learns_feasibility(self.space) and self.similarity != "distance"
 
+    def observe(self, features: Tensor | None, labels: Tensor) -> None:
+        if self._links is not None:
+            self._links.observe(labels)
+
     def embed_images(self, features: Tensor) -> Tensor:
         images: Tensor = self.head(features)
         return F.normalize(images, dim=1) if self.graph.unit_pairs else images
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
-        ids, offset = self.margins.pairs(self._rho(), self.seen_ids, self.seen_mask)
+        ids, offset = self.margins.pairs(
+            self._rho(), self.seen_ids, self.seen_mask, is_open=self.learns_feasibility(self.space)
+        )
         images = self.embed_images(features) / self.temperature
         return self.graph.cross_entropy(images, labels, ids, offset, self.execution)
 
     def end_epoch(self) -> None:
         if self.learns_feasibility(self.space):
-            embeddings = self.graph.embed_primitives(self.execution)
-            rho = feasibility(self.space, *embeddings, mix=self.rho_mix, similarity=self.similarity)
+            if self._links is None:
+                embeddings = self.graph.embed_primitives(self.execution)
+                rho = feasibility(self.space, *embeddings, mix=self.rho_mix, similarity=self.similarity)
+            else:
+                rho = self._links().to(self.graph.rho)
             self.graph.set_feasibility(
                 rho.exp() if self.similarity == "distance" else self.knowledge.adjust(self.space, rho)
             )

@@ -39,6 +39,7 @@ class CoCGEPlus(CoCGE):
     primitive_tensors: ClassVar = CoCGE.primitive_tensors | {
         f"{side}_head.{part}": f"{side} classifier" for side in ("state", "object") for part in ("weight", "bias")
     }
+    _gets_embeddings: ClassVar = True
     mean: Tensor
     deviation: Tensor
     association: Tensor
@@ -68,13 +69,11 @@ class CoCGEPlus(CoCGE):
     ) -> None:
         check_primitive_rows(space, state_features, object_features)
         seen_states, seen_objects = space.factorize(space.seen_ids)
-        # To Co-CGE, this model's projection is a backbone that learns, and so it adds no head of its own.
         super().__init__(
             space,
             _WORD_LENGTH * directions_from_mean(state_features, seen_states.unique()),
             _WORD_LENGTH * directions_from_mean(object_features, seen_objects.unique()),
             feature_dim=embedding,
-            finetune=True,
             encoder=encoder,
             hidden=hidden,
             temperature=temperature,

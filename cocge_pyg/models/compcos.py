@@ -10,6 +10,7 @@ from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat
 from cocge_pyg.core.rho import Mix, feasibility
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
+from cocge_pyg.models.link_rho import LinkRho, RhoSource
 from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
@@ -85,15 +86,17 @@ class CompCos(ClosedCompCos):
         warmup: Count = 15,
         negatives: Count = 0,
         rho_mix: Mix = "mean",
+        rho_source: RhoSource = "embeddings",
     ) -> None:
         super().__init__(space, state_features, object_features, feature_dim, temperature=temperature)
         self.rho_mix = rho_mix
+        self._links = LinkRho(space, state_features, object_features) if rho_source == "links" else None
         self.margins = Margins(alpha=alpha, temperature=temperature, warmup=warmup, negatives=negatives)
         self.register_buffer("rho", feasibility(space, self.states, self.objects, mix=rho_mix))
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
-        ids, offset = self.margins.pairs(self.rho, self.seen_ids, self.seen_mask)
+        ids, offset = self.margins.pairs(self.rho, self.seen_ids, self.seen_mask, is_open=self.space.is_open)
         if ids is None:
             ids, target = torch.arange(self.space.grid_size, device=labels.device), labels
         else:
@@ -104,8 +107,15 @@ class CompCos(ClosedCompCos):
     def takes_prior(self) -> bool:
         return self.space.is_open
 
+    def observe(self, features: Tensor | None, labels: Tensor) -> None:
+        if self._links is not None:
+            self._links.observe(labels)
+
     def end_epoch(self) -> None:
-        rho = feasibility(self.space, self.states, self.objects, mix=self.rho_mix)
+        if self._links is None:
+            rho = feasibility(self.space, self.states, self.objects, mix=self.rho_mix)
+        else:
+            rho = self._links().to(self.rho)
         self.rho = self.knowledge.adjust(self.space, rho)
         if self.space.is_open:
             self.margins.advance()

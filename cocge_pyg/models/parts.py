@@ -32,6 +32,11 @@ def directions_from_mean(words: Tensor, known: Tensor) -> Tensor:
     return F.normalize(words - words[known].mean(dim=0), dim=1)
 
 
+def seen_counts(space: CompositionSpace, labels: Tensor) -> Tensor:
+    """``[K]``: how many of the pair ids ``labels [N]`` show each of ``space.seen_ids``."""
+    return torch.bincount(torch.searchsorted(space.seen_ids, labels.cpu()), minlength=len(space.seen_ids))
+
+
 def distance(first: Tensor, second: Tensor) -> Tensor:
     """The Euclidean distance between ``first`` and ``second``, along the last axis."""
     length: Tensor = torch.linalg.vector_norm(first - second, dim=-1)
