@@ -18,7 +18,8 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that ``name`` is no known ``kind``, with the nearest name or all of them."""
     choices = sorted(known)
-    close = get_close_matches(str(name), choices, n=1)
+    close = [choice for choice in choices if choice.casefold() == str(name).casefold()]
+    close = close or get_close_matches(str(name), choices, n=1)
     cure = f"Did you mean {close[0]!r}?" if close else f"Choose from: {listing(choices, 50)}."
     return f"Unknown {kind} {name!r}. {cure}"
 

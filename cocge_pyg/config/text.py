@@ -7,8 +7,10 @@ from typing import Any
 
 import yaml
 
-from cocge_pyg.data.text import read_text
+from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.errors import CocgeError
+
+SETTINGS_WITH_LABELS = {"related_states", "related_objects", "prior", "impossible", "aliases"}
 
 # A whole quoted value or name. Those in straight quotes are matched so that what they hold stays as it is.
 _QUOTED = re.compile(
@@ -47,7 +49,7 @@ def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
             key, line = setting_name(str(key_node.value)), key_node.start_mark.line + 1
             if key in settings:
                 raise CocgeError(f"{path}, lines {settings[key][1]} and {line}: {key} is set twice. Keep one.")
-            settings[key] = _TextLoader("").construct_document(value_node), line
+            settings[key] = _value_of(key, _TextLoader("").construct_document(value_node)), line
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)
@@ -69,10 +71,22 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise CocgeError(f"--set {assignment} has no value. Write it like --set lr=1e-4.")
         try:
             nested = value.lstrip().startswith(("[", "{"))
-            settings[setting_name(name)] = yaml.load(_as_yaml(value), _TextLoader) if nested else value
+            name = setting_name(name)
+            settings[name] = _value_of(name, yaml.load(_as_yaml(value), _TextLoader)) if nested else value
         except (yaml.YAMLError, RecursionError) as error:
             raise CocgeError(f"--set {assignment:.80} is not valid YAML. Write [a, b] or {{a: b}}.") from error
     return settings
+
+
+def _value_of(name: str, value: Any) -> Any:
+    """Labels get the accents and spaces that they get in a table. A lone text may be a path, and stays."""
+    return _cleaned(value) if name in SETTINGS_WITH_LABELS and not isinstance(value, str) else value
+
+
+def _cleaned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {clean_name(key): _cleaned(item) for key, item in value.items()}
+    return [*map(_cleaned, value)] if isinstance(value, list) else clean_name(value)
 
 
 def _as_yaml(text: str) -> str:

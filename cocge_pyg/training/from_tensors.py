@@ -11,6 +11,7 @@ from torch import Tensor
 
 from cocge_pyg._utils.arrays import training_matrix
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
+from cocge_pyg.config.text import SETTINGS_WITH_LABELS
 from cocge_pyg.core.space import checked_pairs
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.labels import Entry, Labels
@@ -19,8 +20,6 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.training.callbacks import EpochCallback
 from cocge_pyg.training.run import train
-
-_SETTINGS_WITH_LABELS = {"related_states", "related_objects", "prior", "impossible"}
 
 
 def fit(
@@ -56,7 +55,7 @@ def fit(
                 "Give [N, F], and N of each other list."
             )
     vectors = None if vectors is None else _named(dict(vectors.items()))
-    settings |= {name: _named(settings[name]) for name in settings.keys() & _SETTINGS_WITH_LABELS}
+    settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
     config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
     # By position: a pandas column would be indexed by its labels.
     split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))

@@ -39,6 +39,7 @@ def test_settings_replace_the_preset_which_follows_the_world():
         ({"temprature": 1}, "Did you mean 'temperature'"),
         ({"preset": "zappos"}, "Did you mean 'ut-zappos'"),
         ({"model": "resnet"}, "Unknown model"),
+        ({"model": "COCGE"}, "Did you mean 'cocge'"),
         ({"epochs": 0}, "whole number of at least 1"),
         ({"epochs": 2.5}, "whole number"),
         ({"lr": "nan"}, "a number above 0"),
@@ -191,6 +192,7 @@ def test_a_presets_values_for_one_model_replace_its_registered_ones():
         ("[[“women’s”, ‘men’s’]]", ("women’s", "men’s")),
         ("\n  - - 15” screen\n    - ’90s", ("15” screen", "’90s")),
         ("""[['a, “b”, c', "d: ‘e’, f"]]""", ("a, “b”, c", "d: ‘e’, f")),
+        ("[[cafe\u0301, light\u00a0blue]]", ("caf\u00e9", "light blue")),
         ("[[the “new” look, kids’]]", ("the “new” look", "kids’")),
     ],
 )
