@@ -44,10 +44,12 @@ class Split:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Three splits.
+    """Labelled images in three splits. It is public as ``Splits``; ``dataclasses.replace`` makes a changed copy.
 
     Attributes:
         source: What it was read from.
+        image_folder: The folder that the images' names are relative to.
+        train, val, test: The three splits.
         factors: The user's words for "state" and "object".
         own: Whether it is the user's own labels, which a run keeps a copy of, and not a benchmark.
         vectors: The names' vectors, where they were given in place of a source of word vectors.
@@ -70,6 +72,7 @@ class Dataset:
         return self.source if self.source.is_dir() else self.source.parent
 
     def split(self, name: str) -> Split:
+        """The split with this ``name``: ``train``, ``val`` or ``test``."""
         if name not in SPLITS:
             raise CocgeError(unknown("split", name, SPLITS))
         split: Split = getattr(self, name)
@@ -81,7 +84,7 @@ class Dataset:
         return split
 
     def space(self, world: World) -> CompositionSpace:
-        """The open world's depends on the training pairs alone."""
+        """The names and pairs of the ``open`` or ``closed`` ``world``. The open one's follow from training alone."""
         return CompositionSpace.from_pairs(
             self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs
         )
@@ -94,6 +97,7 @@ class Dataset:
         return CompositionSpace(names.states, names.objects, names.encode(seen), unseen)
 
     def unseen_pairs(self, name: str) -> list[Pair]:
+        """The pairs that the split ``name`` lists and that training lacks."""
         return sorted(set(self.split(name).pairs) - set(self.train.pairs))
 
     def describe_splits(self) -> list[str]:
@@ -124,6 +128,7 @@ class Dataset:
         )
 
     def paths(self, split: Split) -> list[Path]:
+        """The image files of a ``split``, in its order."""
         return [self.locate(name) for name in split.images]
 
     def locate(self, name: str) -> Path:

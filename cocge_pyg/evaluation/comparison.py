@@ -21,6 +21,8 @@ FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
 _SEED_PREFIX = "seed-"
 # These do not change the method whose figures are shown.
 _INCIDENTAL = {"seed", "split_seed", "refit", "device", "path", "backend", "tile", "memory_budget_mib"}
+# A reader must see a difference in these even between two models.
+_CONDITIONS = {"data", "world", "backbone", "finetune"}
 _SETTINGS_IN_A_NAME = 3
 
 
@@ -141,7 +143,7 @@ def _names(groups: Sequence[Sequence[_Run]]) -> list[str]:
         differing = [
             f"{key}={value}"
             for key, value in method.items()
-            if any(other[key] != value for other in (methods if key in ("data", "world") else rivals))
+            if any(other[key] != value for other in (methods if key in _CONDITIONS else rivals))
         ]
         is_short = len(differing) <= _SETTINGS_IN_A_NAME and all(len(text) <= 40 for text in differing)
         names.append(" ".join([method["model"], *differing]) if is_short else "")
