@@ -17,12 +17,14 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from PIL import Image
 from torch import Tensor
 
+from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.hub import quiet_transformers
 from cocge_pyg.backbones import Backbone, load_backbone
-from cocge_pyg.backbones.features import BATCH_SIZE, extract_features
+from cocge_pyg.backbones.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.data.images import pixel_batches
 
 PLAIN_BATCH_SIZE = 8
@@ -57,6 +59,29 @@ def measure_extraction(*, quick: bool = False, clock: Callable[[], float] = time
             figures[f"{path}_speedup"] = statistics.median(turn["plain"] / turn[path] for turn in turns)
             figures[f"{path}_largest_difference"] = float((features[path] - features["plain"]).abs().max())
     return figures
+
+
+def measure_two_ranks(*, quick: bool = False, clock: Callable[[], float] = time.perf_counter) -> dict[str, float]:
+    """The time that two processes take to fill an empty cache, over that of one, each on one thread."""
+    layers, photos = (4, 48) if quick else (12, 192)
+    with tempfile.TemporaryDirectory() as name:
+        save_dinov2(Path(name), layers)
+        torch.multiprocessing.spawn(_rank, (Path(name), draw_photos(Path(name), photos), clock), nprocs=2)
+        return {"two_rank_time_ratio": float((Path(name) / "ratio").read_text())}
+
+
+def _rank(rank: int, folder: Path, paths: list[Path], clock: Callable[[], float]) -> None:
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=2)
+    backbone, team = load_backbone(str(folder), preprocessing="whole", image_size=140), Team(rank, 2)
+    extract_features(backbone, paths[:PLAIN_BATCH_SIZE])
+    alone = timed(lambda: FeatureCache(backbone, folder / "alone").get(paths), clock) if team.leads else 0
+    dist.barrier()
+    shared = timed(lambda: FeatureCache(backbone, folder / "shared").get(paths, team=team), clock)
+    slowest = float(team.stack(torch.tensor(shared)).max())
+    if team.leads:
+        (folder / "ratio").write_text(str(slowest / alone))
+    dist.destroy_process_group()
 
 
 @torch.no_grad()
@@ -96,7 +121,8 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="count this process's CPU time, for a busy machine")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     args = parser.parse_args()
-    figures = measure_extraction(quick=args.quick, clock=time.process_time if args.cpu_time else time.perf_counter)
+    clock = time.process_time if args.cpu_time else time.perf_counter
+    figures = measure_extraction(quick=args.quick, clock=clock) | measure_two_ranks(quick=args.quick, clock=clock)
     print(json.dumps(figures) if args.json else "\n".join(f"{name}: {value:.3g}" for name, value in figures.items()))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import platform
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -101,5 +102,6 @@ def _int8_graph(backbone: Backbone) -> bytes:
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name(graph), graph)
     except (OSError, CocgeError):
-        logger.warning("Cannot keep the int8 backbone in %s. Set COCGE_CACHE to a folder with room.", folder)
+        if not os.access(folder / name(graph), os.R_OK):  # Another process may have written it at the same time.
+            logger.warning("Cannot keep the int8 backbone in %s. Set COCGE_CACHE to a folder with room.", folder)
     return graph

@@ -146,6 +146,7 @@ class _Request:
             logger.info("Images whose features are not in the cache: %s.", f"{len(self.waiting):,}")
             if self.errors is None:
                 check_images([self.paths[rows[0]] for rows in self.waiting.values()])
+            engine(self.backbone)  # Converting to int8 must not count towards the time that is left.
             with shown_progress("features", len(self.waiting), "image", bar=progress) as advance:
                 while self.waiting:
                     for keys in self._claimed_parts():
