@@ -56,7 +56,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         "data",
         metavar="DATA",
         type=Path,
-        help="a CSV file, a folder of state_object or state/object folders, or a benchmark",
+        help="a table (CSV, JSON Lines, Parquet, xlsx), a folder of state_object folders, or a benchmark",
     )
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
     flags.add_label_reading(parser)

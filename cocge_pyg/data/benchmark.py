@@ -1,7 +1,6 @@
 """The standard layout of MIT-States, UT-Zappos and C-GQA."""
 
 import csv
-import logging
 import posixpath
 import re
 from collections import Counter
@@ -9,12 +8,10 @@ from pathlib import Path
 
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
-from cocge_pyg.data.problems import Problem, refuse
+from cocge_pyg.data.problems import Problem, refuse, warn
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.data.torch_files import load_plain
 from cocge_pyg.errors import CocgeError, listing
-
-logger = logging.getLogger(__name__)
 
 PAIR_FOLDER = "compositional-split-natural"
 METADATA = f"metadata_{PAIR_FOLDER}.t7"
@@ -30,18 +27,22 @@ def looks_like_benchmark(path: Path) -> bool:
     return not (path / "labels.csv").exists() and any([*path.glob(_ANY_METADATA), *path.glob("*/train_pairs.txt")])
 
 
-def read_benchmark(
-    source: str | Path, *, images: Path | None = None, new_names: bool = False, problems: list[Problem] | None = None
-) -> Dataset:
+def read_benchmark(source: str | Path, *, images: Path | None = None, new_names: bool = False) -> Dataset:
     """Read the pair lists and the metadata. No image is opened.
 
     Args:
         source: The benchmark's folder; or, to choose among several splits, one ``metadata_NAME.t7`` in it.
         images: The images' folder, if it is not ``images`` in the benchmark's.
         new_names: Allow states and objects that no training image shows.
-        problems: A list that takes the disagreements between the files, in place of an error.
     """
-    source = Path(source)
+    dataset, problems, warnings = examine_benchmark(Path(source), images, new_names)
+    refuse(problems)
+    warn(warnings)
+    return dataset
+
+
+def examine_benchmark(source: Path, images: Path | None, new_names: bool) -> tuple[Dataset, list[Problem], list[str]]:
+    """As :func:`read_benchmark`, but the problems and the warnings are returned."""
     metadata = _metadata_file(source)
     root, name = metadata.parent, metadata.stem.removeprefix("metadata_")
     lists = {split: root / name / f"{split}_pairs.txt" for split in SPLITS}
@@ -62,14 +63,24 @@ def read_benchmark(
         return state, object_
 
     lines = {split: {respelled(pair): line for pair, line in read_pairs(path).items()} for split, path in lists.items()}
-    found: list[Problem] = []
-    splits = _split_records(metadata, records, lines, found)
-    found += [] if new_names else _untrained_names(lists, lines, splits["train"])
-    if problems is None:
-        refuse(found)
-    else:
-        problems += found
-    return Dataset(source, images or root / "images", splits["train"], splits["val"], splits["test"])
+    listed = {pair for pairs in lines.values() for pair in pairs}
+    problems: list[Problem] = []
+    splits = _split_records(metadata, [record for record in records if record[3] in listed], lines, problems)
+    problems += [] if new_names else _untrained_names(lists, lines, splits["train"])
+    warnings = []
+    if unlisted := Counter(pair for *_, pair in records if pair not in listed):
+        example = " ".join(unlisted.most_common(1)[0][0])
+        warnings.append(
+            f"{metadata}: left out {unlisted.total()} images whose pair is in no list, such as {example!r}."
+        )
+    if empty := sorted(set(splits["train"].pairs) - set(splits["train"].labels)):
+        count = "1 training pair has" if len(empty) == 1 else f"{len(empty):,} training pairs have"
+        warnings.append(
+            f"{count} no training image, but will count as seen: {listing(map(' '.join, empty))}. "
+            "Add images, or remove such pairs from train_pairs.txt."
+        )
+    dataset = Dataset(source, images or root / "images", splits["train"], splits["val"], splits["test"])
+    return dataset, problems, warnings
 
 
 def _metadata_file(source: Path) -> Path:
@@ -156,11 +167,7 @@ def _split_records(
 ) -> dict[str, Split]:
     kept: dict[str, list[tuple[str, Pair]]] = {split: [] for split in SPLITS}
     first_use: dict[str, tuple[int, str]] = {}
-    dropped: Counter[Pair] = Counter()
     for number, split, image, pair in records:
-        if not any(pair in pairs for pairs in listed.values()):
-            dropped[pair] += 1
-            continue
         earlier, earlier_split = first_use.setdefault(image, (number, split))
         if pair not in listed[split] and pair not in listed["train"]:
             finding = f"{image} is in {split}, but {split}_pairs.txt lacks its pair {' '.join(pair)!r}"
@@ -176,9 +183,6 @@ def _split_records(
             )
         else:
             kept[split].append((image, pair))
-    if dropped:
-        example = " ".join(dropped.most_common(1)[0][0])
-        logger.warning("%s: left out %d images whose pair is in no list, such as %r.", path, dropped.total(), example)
     return {
         split: Split(tuple(image for image, _ in rows), tuple(pair for _, pair in rows), tuple(sorted(listed[split])))
         for split, rows in kept.items()

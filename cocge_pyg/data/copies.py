@@ -1,12 +1,12 @@
 """Photos that are the same file under several names."""
 
-import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cocge_pyg.core.space import Pair
-from cocge_pyg.errors import listing
+from cocge_pyg.data.digests import file_digest
+from cocge_pyg.errors import CocgeError, listing
 
 
 def copy_keys(paths: Sequence[Path]) -> list[str]:
@@ -77,7 +77,6 @@ def _size(path: Path) -> int:
 
 def _digest(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
+        return file_digest(path)
+    except CocgeError:
         return ""

@@ -25,27 +25,32 @@ def delimited_rows(
     """
     separator, header_line, header = _find_header(text, wanted[:needed], path)
     places = column_places(header, wanted, needed, f"{path}, line {header_line}")
-    rows, problems = [], []
+    body, last_problems = [], []
     try:
         for line, cells in _rows(text, separator):
-            filled, where = [cell for cell in cells if cell], f"{path}, line {line}"
+            filled = [cell for cell in cells if cell]
             is_comment = cells and cells[0].startswith(("#", "```")) and len(filled) == 1
-            if line <= header_line or not filled or is_comment or list(map(column_key, cells)) == header:
-                continue
-            values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
-            if any(_swallows_rows(cell, separator, is_used=cell in values and not prose) for cell in cells):
-                finding, cure = "a quote runs on into the next rows", "Close it, or remove it."
-                problems.append(Problem(where, finding, cure, "quotes are not closed", skippable=False))
-            elif any(cells[len(header) :]):
-                finding = f"{len(cells)} cells under {len(header)} columns"
-                cure = f"Put quotes around a cell that contains {separator!r}."
-                problems.append(Problem(where, finding, cure, "rows have too many cells"))
-            else:
-                rows.append(Row(where, values))
+            if line > header_line and filled and not is_comment and list(map(column_key, cells)) != header:
+                body.append((f"{path}, line {line}", cells))
     except _BadQuoteError as error:
         cure = 'Close it, or write it as "" inside quotes.'
-        problems.append(Problem(f"{path}, line {error}", "a quote is never closed", cure, skippable=False))
-    return rows, problems
+        last_problems.append(Problem(f"{path}, line {error}", "a quote is never closed", cure, skippable=False))
+    # Where rows usually end in an empty cell, a stray separator shifts a row and leaves nothing beyond the header.
+    width = len(header)
+    ends_empty = 2 * sum(len(cells) == width and not cells[-1] for _, cells in body) > len(body)
+    rows, problems = [], []
+    for where, cells in body:
+        values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
+        if any(_swallows_rows(cell, separator, is_used=cell in values and not prose) for cell in cells):
+            finding, cure = "a quote runs on into the next rows", "Close it, or remove it."
+            problems.append(Problem(where, finding, cure, "quotes are not closed", skippable=False))
+        elif any(cells[width:]) or (ends_empty and len(cells) > width and cells[width - 1]):
+            finding = f"{len(cells)} cells under {width} columns"
+            cure = f"Put quotes around a cell that contains {separator!r}."
+            problems.append(Problem(where, finding, cure, "rows have too many cells"))
+        else:
+            rows.append(Row(where, values))
+    return rows, problems + last_problems
 
 
 def read_grid(path: Path) -> list[tuple[int, list[str]]]:

@@ -1,6 +1,7 @@
 """People's own labels: one entry an image, checked as a whole so that every problem shows at once."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _SPLIT_NAMES = {"training": "train", "testing": "test"}
 _SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "validate", "dev"), "val")
+_SPACING = re.compile(r"(?<!\d)[\s._-]+(?!\d)")
 _NO_GROUP = {"-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 
 
@@ -160,6 +162,14 @@ class Labels:
             if len(names := {entry.pair[side] for entry in self.entries}) == 1
             for name in names
         ]
+
+    def near_names(self) -> list[str]:
+        """A warning about labels that differ only in spacing or punctuation, and are probably meant as one."""
+        spellings: dict[tuple[int, str], list[str]] = defaultdict(list)
+        for side, name in sorted({named for entry in self.entries for named in enumerate(entry.pair)}):
+            spellings[side, _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold()].append(name)
+        found = [" and ".join(map(repr, names)) for (_, key), names in spellings.items() if key and len(names) > 1]
+        return [f"These look alike, but are different labels: {listing(found)}. Spell each one way."] if found else []
 
     def dataset(self, seed: int) -> Dataset:
         """Split checked labels for training. Any problem is an error."""

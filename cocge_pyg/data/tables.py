@@ -21,7 +21,8 @@ from cocge_pyg.errors import CocgeError, reason
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 
-_TOKEN_LINE = re.compile(r"([^\t\n]+?\.[\w.]+)#\d+[\t ](.*)")
+_TOKEN_LINE = re.compile(r'"?([^\t\n",;]+?\.[\w.]+)#\d+"?[\t ](.*)')
+_JSON_START = re.compile(r'\s*(?:(?:```|//)[^\n]*\n\s*)*(?P<list>\[\s*)?\{(?P<space>\s*)"')
 
 Table = tuple[list[Row], list[Problem]]
 _Records = Iterable[tuple[str, Sequence[object]]]
@@ -43,9 +44,9 @@ def read_columns(path: Path, wanted: Sequence[str], needed: int, *, prose: bool 
             raise CocgeError(f"{path} is an archive, or a spreadsheet of another kind. Save it as plain .xlsx or CSV.")
         return _workbook_rows(path, wanted, needed)
     text = read_text(path)
-    if prose and _TOKEN_LINE.match(text.lstrip()):
-        return _token_rows(text, path, wanted)
-    if re.match(r'\s*(\[\s*)?\{\s*"', text) or path.suffix.lower() in (".jsonl", ".ndjson"):
+    if prose and (first := _first_token_line(text, wanted[0])):
+        return _token_rows(text, first, path, wanted)
+    if _JSON_START.match(text) or path.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_rows(text, path, wanted, needed, prose)
     return delimited_rows(text, path, wanted, needed, prose=prose)
 
@@ -164,23 +165,35 @@ def _keys(cells: Iterable[object]) -> list[str]:
     return [column_key(str(cell)) for cell in cells]
 
 
-def _token_rows(text: str, path: Path, wanted: Sequence[str]) -> Table:
+def _first_token_line(text: str, image_column: str) -> int | None:
     """Flickr's token file has no header, and no quoting: ``name.jpg#0``, a tab, the caption."""
+    for number, line in enumerate(text.split("\n", TITLE_ROWS)[:TITLE_ROWS], start=1):
+        if _TOKEN_LINE.match(line.strip()):
+            return number
+        if header_fit(_keys(re.split('[\t,;|"]', line)), [image_column])[0]:
+            break
+    return None
+
+
+def _token_rows(text: str, first: int, path: Path, wanted: Sequence[str]) -> Table:
     rows, problems = [], []
     for number, line in enumerate(text.split("\n"), start=1):
+        where, is_title = f"{path}, line {number}", number < first and not re.search(r"\.\w+[\t#]", line)
         if found := _TOKEN_LINE.match(line.strip() + "\t"):
-            rows.append(Row(f"{path}, line {number}", [found[1], found[2].strip(), *[""] * (len(wanted) - 2)]))
-        elif line.strip() and not line.lstrip().startswith(("#", "```")):
-            cure = "Write name.jpg#0, a tab, and the caption."
-            problems.append(Problem(f"{path}, line {number}", "no numbered image starts it", cure, "lines are odd"))
+            rows.append(Row(where, [found[1], found[2].strip(), *[""] * (len(wanted) - 2)]))
+        elif re.search(r"\w", line) and not (is_title or line.lstrip().startswith(("#", "```"))):
+            cure, cause = "Write name.jpg#0, a tab, and the caption.", "lines name no image"
+            problems.append(Problem(where, "it does not start with an image and a number", cure, cause))
     return rows, problems
 
 
 def _json_rows(text: str, path: Path, wanted: Sequence[str], needed: int, prose: bool) -> Table:
     """Line by line, since pandas would neither name a broken line nor go on after it."""
     values: list[tuple[str, object]] = []
-    if text.lstrip().startswith("["):
-        values = [(f"{path}, record {number}", value) for number, value in enumerate(parse_json(text, path), start=1)]
+    if (start := _JSON_START.match(text)) and (start["list"] or "\n" in start["space"]):
+        if not isinstance(content := parse_json(text, path), list):
+            raise CocgeError(f"{path} holds one JSON object, not a table. Give a list of objects, or one on each line.")
+        values = [(f"{path}, record {number}", value) for number, value in enumerate(content, start=1)]
     else:
         for number, line in enumerate(text.split("\n"), start=1):
             if line.strip() and not line.lstrip().startswith(("#", "//", "```")):

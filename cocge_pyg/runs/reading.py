@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cocge_pyg.config.settings import Config
-from cocge_pyg.data.benchmark import read_benchmark
+from cocge_pyg.data.benchmark import examine_benchmark
 from cocge_pyg.data.copies import copies_across_splits, copies_with_other_labels, copy_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.earlier_split import match_images, splits_by_image
@@ -83,20 +83,13 @@ def _read_benchmark(path: Path, config: Config, new_names: bool) -> Reading:
     if config.split_from is not None:
         raise CocgeError(f"{path} is a benchmark, whose split is fixed. Leave out --split-from.")
     images = None if config.images is None else Path(config.images).expanduser()
-    problems, warnings = list[Problem](), list[str]()
-    dataset = read_benchmark(path, images=images, new_names=new_names, problems=problems)
+    dataset, problems, warnings = examine_benchmark(path, images, new_names)
     if config.skip_bad_rows and not config.features and dataset.image_folder.is_dir():
         names = list(splits_by_image(dataset))
         unreadable = unreadable_images(names, list(map(dataset.locate, names)))
         warnings += describe_left_out(unreadable)
         left_out = tuple(f"{problem.where}: {problem.finding}" for problem in unreadable)
         dataset = replace(_without(dataset, {problem.image for problem in unreadable}), left_out=left_out)
-    if empty := sorted(set(dataset.train.pairs) - set(dataset.train.labels)):
-        count = "1 training pair has" if len(empty) == 1 else f"{len(empty):,} training pairs have"
-        warnings.append(
-            f"{count} no training image, but will count as seen: {listing(map(' '.join, empty))}. "
-            "Add images, or remove such pairs from train_pairs.txt."
-        )
     return Reading(dataset, dataset.factors, problems, warnings)
 
 
@@ -135,7 +128,7 @@ def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     if not labels.entries:
         return Reading(None, labels.factors, labels.problems)
     dataset = labels.split(config.seed_of_split, kept)
-    warnings += describe_left_out(labels.left_out)
+    warnings += describe_left_out(labels.left_out) + labels.near_names()
     warnings += copy_warnings(dataset, {e.image: key for e, key in zip(labels.entries, labels.copies, strict=True)})
     if not kept and any(entry.group for entry in labels.entries):
         warnings += _share_warnings(dataset, {entry.split for entry in labels.entries})

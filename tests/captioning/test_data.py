@@ -95,7 +95,7 @@ def test_other_tools_files_read_like_a_table(folder):
     frame = pandas.DataFrame([(name, text) for name in NAMES for text in texts], columns=["image", "caption"])
     expected = read(folder, "a.csv", frame.to_csv())
     tokens = "".join(f"{name}#{number}\t{text}\n" for name in NAMES for number, text in enumerate(texts))
-    assert read(folder, "a.token.txt", tokens) == expected
+    assert read(folder, "a.token.txt", tokens) == read(folder, "t.txt", f"Our set\n\n{tokens}---\n") == expected
     assert read(folder, "b.txt", "image\tcaption\n" + tokens.replace('"', "")) == expected
     frame.to_excel(folder / "a.xlsx")
     frame.groupby("image").agg(list).to_parquet(folder / "a.parquet")

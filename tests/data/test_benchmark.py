@@ -32,6 +32,7 @@ def test_unlabelled_and_unlisted_records_are_dropped(shapes, data, caplog):
     edit_records(data, lambda records: records + extra)
     assert read_benchmark(data).train == read_benchmark(shapes).train
     assert "left out 1 images" in caplog.text
+    assert "left out 1 images" in inspect_data(data).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -159,6 +159,7 @@ def test_folders_named_like_splits_are_the_split(tmp_path):
     [
         ("image,state,object,split\npics/a.jpg,a,b,train\npics/../pics/a.jpg,a,b,test", "line 3: .* another split"),
         ('image,state,object\npics/a.jpg,a,"b\npics/é.jpg,a,"c', "line 2: a quote runs on"),
+        ("image,title,state,object,note\npics/a.jpg,box, big,a,b,\n" + "pics/é.jpg,box,a,b,\n" * 2, "line 2: 6 cells"),
         ("state,object,image\n#f00,,pics/a.jpg", "line 2: no object"),
     ],
 )

@@ -95,6 +95,8 @@ def test_two_sheets_with_the_columns_are_not_guessed_between(root):
         (b"PAR1 cut off", "cannot read it as Parquet"),
         (b"PK\x03\x04 cut off", "cannot read it as a workbook"),
         (b"\xd0\xcf\x11\xe0", "Save it as plain .xlsx or CSV"),
+        (b'{\n "images": []}', "holds one JSON object, not a table"),
+        (b'// exported\n[{"image": "1.png"}]', "line 1: not valid JSON"),
         (b"version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer, not a table"),
     ],
 )

@@ -67,6 +67,14 @@ def test_a_benchmarks_copies_are_named(data):
     assert inspect_data(data).warnings[0].startswith("1 val image is a copy of a training image")
 
 
+def test_labels_that_look_alike_are_warned_of(shop):
+    rows, write = shop
+    for row, state in zip(rows, ["light blue", "light-blue", "red.", "1.5", "15"], strict=False):
+        row[1] = state
+    (warning,) = inspect_data(write(rows)).warnings
+    assert "different labels: 'light blue' and 'light-blue', 'red' and 'red.'. Spell" in warning
+
+
 def test_groups_that_cannot_give_the_usual_shares_are_warned_of(shop):
     rows, write = shop
     grouped = [[*row, "big" if index % 10 else f"g{index}"] for index, row in enumerate(rows)]
