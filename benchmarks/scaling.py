@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from measure import READY
+from memory_guard import fit_groups, memory_budget
 from sizes import NEGATIVES, SIZES, STEPS, estimated_bytes
 from targets import TARGETS, ratios
 
@@ -25,6 +26,8 @@ Row = dict[str, Any]
 Job = tuple[str, str]
 
 TWO_RANKS = "exact_two_ranks"
+# It joins every part of a group that has to be split, and carries the ratios from one part to another.
+YARDSTICK = ("exact", "cgqa")
 HERE = Path(__file__).parent
 LIVE_TENSORS = {"written_out", "gcnconv_csr", "exact", "exact_recompute", "sampled"}
 
@@ -45,28 +48,37 @@ def plan(sizes: list[str], quick: bool) -> list[list[Job]]:
     return [*groups, main]
 
 
-def obstacle(variant: str, size: str, device: torch.device) -> str | None:
-    need = estimated_bytes(variant, SIZES[size])
-    if need > device_memory(device) / 2:
-        return f"needs about {need / 2**30:,.0f} GiB, more than half of the memory"
+def obstacle(variant: str, device: torch.device) -> str | None:
     if variant == "gcnconv_torch_sparse" and importlib.util.find_spec("torch_sparse") is None:
         return "torch-sparse is not installed"
     return "it compares CPU cores" if variant in ("exact_one_thread", TWO_RANKS) and device.type != "cpu" else None
 
 
 def measure(group: list[Job], device: torch.device, quick: bool) -> list[Row]:
+    """A row for each job. A group that would not fit in memory together is measured in parts."""
+    rows: dict[Job, Row] = {job: {"variant": job[0], "size": job[1], "pairs": SIZES[job[1]].pairs} for job in group}
+    skipped = {job: reason for job in group if (reason := obstacle(job[0], device))}
+    needs = {job: estimated_bytes(job[0], SIZES[job[1]]) for job in group if job not in skipped}
+    parts, too_large = fit_groups(needs, memory_budget(device), YARDSTICK if YARDSTICK in needs else None)
+    for job, reason in (skipped | too_large).items():
+        rows[job]["skipped"] = reason
+    for part in parts:
+        results = measure_together(part, device, quick)
+        yardstick = results.get(YARDSTICK, {}).get("seconds")
+        for job, result in results.items():
+            rows[job] |= result | ({"yardstick_seconds": yardstick} if yardstick else {})
+    return list(rows.values())
+
+
+def measure_together(group: list[Job], device: torch.device, quick: bool) -> dict[Job, Row]:
     """Each job gets a process, so that none inherits another's heap or peak.
 
     They take turns, one call at a time, so that a machine whose speed drifts slows all of them alike.
     """
-    rows: dict[Job, Row] = {job: {"variant": job[0], "size": job[1], "pairs": SIZES[job[1]].pairs} for job in group}
     rounds = 2 if quick else 3
     with ExitStack() as stack:
         processes = {}
         for variant, size in group:
-            if reason := obstacle(variant, size, device):
-                rows[variant, size]["skipped"] = reason
-                continue
             command = [str(HERE / "measure.py"), variant, size, "--device", str(device), "--repeats", str(rounds)]
             if variant == TWO_RANKS:
                 command = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", *command]
@@ -77,9 +89,10 @@ def measure(group: list[Job], device: torch.device, quick: bool) -> list[Row]:
         answers = {job: take_turn(process, wake=False) for job, process in processes.items()}
         for _ in range(rounds + 2):  # A warm-up comes first, and the report last.
             answers |= {job: take_turn(process) for job, process in processes.items() if answers[job] == READY}
-        for job, process in processes.items():
-            rows[job] |= {"failed": f"exit status {process.wait()}"} if process.wait() else json.loads(answers[job])
-    return list(rows.values())
+        return {
+            job: {"failed": f"exit status {process.wait()}"} if process.wait() else json.loads(answers[job])
+            for job, process in processes.items()
+        }
 
 
 def take_turn(process: "subprocess.Popen[bytes]", wake: bool = True) -> str:

@@ -47,7 +47,7 @@ def estimated_bytes(variant: str, size: Size) -> int:
         "written_out": all_nodes,
         "written_out_coo": all_nodes,
         "dense": all_nodes + size.pairs + size.states + size.objects,
-        "gcnconv_edge_index": all_nodes + 12 * HIDDEN,
+        "gcnconv_edge_index": all_nodes + 5 * HIDDEN,
         "gcnconv_csr": all_nodes,
         "gcnconv_torch_sparse": all_nodes,
         "exact": BATCH + 20,

@@ -39,6 +39,10 @@ TARGETS = {
 def ratios(rows: list[dict[str, Any]]) -> dict[str, float | None]:
     """``None`` where a side was not measured. The baseline is the faster of its two sparse layouts."""
     measured = {(row["variant"], row["size"]): row for row in rows if "seconds" in row}
+    # Rows from different parts of a group are compared through the step that ran beside each of them.
+    if common := measured.get(("exact", "cgqa"), {}).get("yardstick_seconds"):
+        for job, row in measured.items():
+            measured[job] = row | {"seconds": row["seconds"] * common / row.get("yardstick_seconds", common)}
     absent = dict.fromkeys(("seconds", "peak_bytes", "idle_bytes"), math.nan)
 
     def fastest(*variants: str, size: str = "cgqa") -> dict[str, Any]:

@@ -54,8 +54,8 @@ class Problem:
 
     def trainer(self, **settings: object) -> Trainer:
         """The package's own trainer, in an epoch after the margins' warm-up."""
-        config = Config.create(hidden=HIDDEN, embedding=EMBEDDING, alpha=ALPHA, temperature=TEMPERATURE, warmup=0)
-        config = config.updated(precision=self.precision, negatives=0).updated(**settings)
+        config = Config.create(model="cocge", hidden=HIDDEN, embedding=EMBEDDING, alpha=ALPHA, temperature=TEMPERATURE)
+        config = config.updated(precision=self.precision, negatives=0, warmup=0).updated(**settings)
         checkpoint = Checkpoint.untrained(config, self.space, self.words, FEATURES, None)
         assert isinstance(checkpoint.model, CoCGE)
         checkpoint.model.graph.set_feasibility(self.rho)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from cocge_pyg import Execution, evaluate, evaluate_model, train
+from cocge_pyg import CompositionMetric, Execution, evaluate, evaluate_model, train
 from cocge_pyg._utils.distributed import join_team
 from cocge_pyg.backbones import load_backbone
 from cocge_pyg.backbones.features import FeatureCache
@@ -39,6 +39,20 @@ def metrics(team):
     return [result.auc, result.exact_auc, result.best_hm, result.bias, result.state_accuracy]
 
 
+def merged_metrics(team):
+    """Uneven shares that overlap in one sample, and then a rank without any."""
+    torch.manual_seed(0)
+    space, results = make_space(4, 5), []
+    labels = torch.randint(20, (90,))
+    scores = torch.randn(90, 20) + 2 * torch.eye(20)[labels]
+    for shares in (torch.arange(31), torch.arange(30, 90)), (torch.arange(0), torch.arange(90)):
+        metric, rows = CompositionMetric(space, topk=2), shares[team.rank] if team.size > 1 else torch.arange(90)
+        metric.update(scores[rows], labels[rows], sample_ids=rows)
+        result = metric.compute(across_ranks=True)
+        results.append([result.auc, result.exact_hm, result.state_accuracy, result.seen_samples])
+    return results
+
+
 def batch_norm(team):
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), torch.nn.BatchNorm2d(3)).double()
@@ -69,6 +83,7 @@ def results(data, out, team):
         "sampled": step(team, negatives=20),
         "pairs_embedded": pairs_embedded(team),
         "metrics": metrics(team),
+        "merged_metrics": merged_metrics(team),
         "batch_norm": batch_norm(team),
         "extraction": extraction(data, out, team),
         "frozen": training(data, out / "frozen"),

@@ -1,5 +1,7 @@
 """The benchmark measures what it says. Nothing here is timed."""
 
+import itertools
+import json
 from pathlib import Path
 
 import pytest
@@ -43,8 +45,69 @@ def test_what_would_not_fit_is_skipped_and_has_no_ratio():
     from scaling import measure, ratios
 
     (row,) = measure([("dense", "tenfold")], torch.device("cpu"), quick=True)
-    assert "more than half of the memory" in row["skipped"]
+    assert "and the budget is" in row["skipped"]
     assert set(ratios([row]).values()) == {None}
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_every_ratio_is_measured_within_the_memory_of_a_16_gb_laptop(quick, monkeypatch):
+    import scaling
+
+    budget, parts = 0.7 * 16e9, []
+
+    def pretend(part, *_):
+        """Each part meets a slower machine than the last."""
+        parts.append(sum(scaling.estimated_bytes(variant, scaling.SIZES[size]) for variant, size in part))
+        seconds = {job: len(parts) * (6 if job[0].startswith("written") else 1) for job in part}
+        return {job: {"seconds": seconds[job], "peak_bytes": 2, "idle_bytes": 1} for job in part}
+
+    monkeypatch.setattr(scaling, "memory_budget", lambda _: budget)
+    monkeypatch.setattr(scaling, "measure_together", pretend)
+    groups = scaling.plan(list(scaling.SIZES), quick)
+    figures = scaling.ratios([row for group in groups for row in scaling.measure(group, torch.device("cpu"), quick)])
+    assert len(parts) > len(groups)
+    assert max(parts) <= budget
+    assert None not in [figures[name] for name in scaling.TARGETS]
+    assert [figures[f"{name}_speedup"] for name in ("exact", "gcnconv", "sampled")] == pytest.approx([6] * 3)
+    assert figures["tenfold_time_ratio"] == pytest.approx(figures["evaluation_over_product"]) == 1
+
+
+def test_the_guard_counts_the_shared_job_in_every_group():
+    from memory_guard import fit_groups
+
+    groups, skipped = fit_groups({"a": 5, "b": 5, "shared": 2, "c": 3, "d": 9}, 10, "shared")
+    assert (groups, list(skipped)) == ([["shared", "a", "c"], ["shared", "b"]], ["d"])
+    assert fit_groups({"shared": 2}, 10, "shared") == ([["shared"]], {})
+
+
+def test_the_prediction_benchmark_compares_kept_norms_with_the_plain_path(monkeypatch):
+    from prediction import Size, cocge_prediction_speedup
+
+    from cocge_pyg.nn.factored import Factors
+
+    calls, scorer, ticks = [], Factors.scorer, itertools.count()
+    monkeypatch.setattr(Factors, "scorer", lambda *args, **options: (calls.append(1), scorer(*args, **options))[1])
+    result = cocge_prediction_speedup(Size(9, 11, 30), rounds=2, clock=lambda: len(calls) + 1e-9 * next(ticks))
+    assert (round(result["plain_seconds"]), round(result["later_call_seconds"])) == (1, 0)
+
+
+def test_the_gpu_check_runs_small_on_the_cpu(tmp_path):
+    import gpu_check
+
+    status = gpu_check.main(["--device", "cpu", "--small", "--out", str(tmp_path / "report.json")])
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (status, report["passed"], report["on_gpu"]) == (0, True, False), report
+    assert [check["status"] for check in report["checks"].values()] == ["passed"] * 6
+    assert report["checks"]["two_ranks"]["ranks"] == 2
+    assert 0 < report["checks"]["factored_float16"]["relative_errors"]["gradient"] < 0.05
+
+
+def test_the_gpu_check_fails_on_a_wrong_result_a_crash_and_a_hang():
+    from gpu_check import attempt, compare, run_module
+
+    results = [compare({"loss": torch.tensor(wrong)}, {"loss": torch.tensor(1.0)}, 0.01) for wrong in (1.1, torch.nan)]
+    results += [attempt(lambda: 1 / 0), run_module(["timeit", "-n1", "import time; time.sleep(60)"], 0.2)]
+    assert [result["status"] for result in results] == ["failed"] * 4
 
 
 def test_variants_take_turns_in_processes_of_their_own():

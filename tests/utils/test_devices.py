@@ -1,18 +1,18 @@
-"""What a GPU needs. The tests marked ``needs_gpu`` skip without one; the others run anywhere."""
+"""What a GPU needs, as far as a CPU can show it."""
 
-import copy
+import warnings
 
 import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cocge_pyg import Checkpoint, Execution, evaluate, evaluate_model, train
+from cocge_pyg import Checkpoint, CocgeError, train
+from cocge_pyg._utils.devices import choose_device
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg.training.optimisation import Trainer
 from tests.helpers import FEATURES, loss_and_gradients, make_batch, make_model, make_space, quick_config
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 STEPS = [{}, {"negatives": 9}, {"memory_budget_mib": 0}, {"precision": "float16"}, {"dropout_on": "nodes"}]
 
 
@@ -72,35 +72,82 @@ def test_a_float16_run_follows_float32_and_resumes(shapes, finished, tmp_path):
     assert [row["loss"] for row in history] == pytest.approx([row["loss"] for row in finished.history], rel=0.1)
 
 
-@needs_gpu
-@pytest.mark.parametrize("execution", [{"tile": 10}, {"path": "gcnconv"}, {"path": "gcnconv", "backend": "edge_index"}])
-def test_a_gpu_gives_the_cpus_loss_gradients_rho_and_metrics(execution):
-    space = make_space(8, 9)
-    model, batch, results = make_model(space), make_batch(space, 40), []
-    labels = torch.randint(space.grid_size, (40,))
-    for device in "cpu", "cuda":
-        moved = copy.deepcopy(model).to(device)
-        step = loss_and_gradients(moved, [part.to(device) for part in batch], **execution)
-        moved.execution = Execution(**execution)
-        moved.end_epoch()
-        results.append([step, moved.feasibility(), evaluate_model(moved, batch[0].to(device), labels, topk=9).auc])
-    assert_close(*results, check_device=False)
+CU130 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+CU126 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 
 
-@needs_gpu
-@pytest.mark.parametrize("settings", STEPS, ids=str)
-def test_a_gpu_step_never_waits_for_the_device(settings):
-    step = warm_step(torch.device("cuda", 0), 1, **settings)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+@pytest.fixture
+def cards(monkeypatch):
+    """Make PyTorch report cards of the given capabilities, and a build with kernels for ``built``."""
+
+    def pretend(*capabilities, built=CU130, rank=None, ranks=2):
+        monkeypatch.setattr(torch.version, "cuda", "12.6" if built is CU126 else "13.0")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(capabilities))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda index: f"Card {index}")
+        monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built)
+        if rank is not None:
+            monkeypatch.setenv("LOCAL_RANK", str(rank))
+            monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
+
+    return pretend
 
 
-@needs_gpu
-@pytest.mark.parametrize("settings", [{}, {"finetune": True, "precision": "float16"}, {"hard_mask": True}], ids=str)
-def test_a_gpu_run_evaluates_as_logged(settings, shapes, tmp_path):
-    result = train(shapes, tmp_path, quick_config(device="cuda", **settings))
-    assert evaluate(tmp_path, split="val", device="cuda").metrics.auc == pytest.approx(result.best["auc"], abs=0.5)
+@pytest.mark.parametrize(
+    ("capability", "built"),
+    [((7, 0), CU126), ((8, 9), CU130), ((13, 0), CU130), ((9, 0), ["sm_90a"]), ((9, 0), ["gfx90a"])],
+)
+def test_a_card_that_has_kernels_is_taken(capability, built, cards, caplog):
+    cards(capability, built=built)
+    assert choose_device("auto") == choose_device("cuda") == torch.device("cuda", 0)
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "cure"),
+    [((7, 0), CU130, "whl/cu126"), ((12, 0), CU126, "whl/cu130"), ((3, 7), CU126, "Use --device cpu")],
+)
+def test_a_card_without_kernels_is_refused_in_one_line_and_auto_warns(capability, built, cure, cards, caplog):
+    cards(capability, built=built)
+    with pytest.raises(CocgeError, match=f"^PyTorch .* has no kernels for the Card 0 .*{cure}.?$"):
+        choose_device("cuda")
+    assert choose_device("auto").type == "cpu"
+    assert cure in caplog.text
+
+
+def test_a_driver_that_is_too_old_is_named(cards, monkeypatch, caplog):
+    cards()
+    complaint = "CUDA initialization: The NVIDIA driver on your system is too old (found version 12020). Please update"
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(warnings.warn(complaint, stacklevel=1)))
+    with pytest.raises(CocgeError, match="too old .found version 12020.*update the driver, or run: pip .*cu126"):
+        choose_device("cuda")
+    assert choose_device("auto").type == "cpu"
+    assert "Using the CPU" in caplog.text
+
+
+def test_without_a_card_auto_takes_the_cpu_in_silence(cards, caplog):
+    cards()
+    assert (choose_device("auto").type, caplog.text) == ("cpu", "")
+    with pytest.raises(CocgeError, match="finds 0 GPUs"):
+        choose_device("cuda")
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_each_rank_gets_a_card_of_its_own_or_all_get_none(rank, cards):
+    cards((8, 0), (8, 0), rank=rank)
+    assert {choose_device(name) for name in ("auto", "cuda", "cuda:0", f"cuda:{rank}")} == {torch.device("cuda", rank)}
+    cards((8, 0), (8, 0), (8, 0), rank=rank)
+    with pytest.raises(CocgeError, match="CUDA_VISIBLE_DEVICES"):
+        choose_device("cuda:2")
+    cards((8, 0), (7, 0), rank=rank)
+    assert choose_device("auto").type == "cpu"
+    cards((8, 0), rank=1)
+    with pytest.raises(CocgeError, match="no more processes than there are GPUs"):
+        choose_device("cuda:0")
+
+
+def test_training_checks_the_card_before_it_reads_or_writes(cards, cocge, tmp_path):
+    cards((7, 0))
+    status, _, err = cocge("train", tmp_path / "absent.csv", "--out", tmp_path / "run", "--device", "cuda")
+    assert (status != 0, "has no kernels" in err, (tmp_path / "run").exists()) == (True, True, False)

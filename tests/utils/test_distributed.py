@@ -1,5 +1,6 @@
 """Two gloo ranks under torchrun, against one process."""
 
+import re
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg._utils.distributed import ALONE, PeerLostError, Team
 from cocge_pyg.runs.folder import RunFolder
 from tests import team_job
 from tests.helpers import QUICK_FLAGS, figures, run_python
@@ -28,7 +29,7 @@ def outcomes(shapes, tmp_path_factory):
     return team_job.results(shapes, tmp_path_factory.mktemp("alone"), ALONE), ranks
 
 
-@pytest.mark.parametrize("work", ["exact", "sampled", "metrics", "batch_norm", "frozen", "finetuned"])
+@pytest.mark.parametrize("work", ["exact", "sampled", "metrics", "merged_metrics", "batch_norm", "frozen", "finetuned"])
 def test_every_rank_gets_what_one_process_gets(work, outcomes):
     alone, ranks = outcomes
     tolerance = 1e-4 if work in ("frozen", "finetuned") else 1e-9  # Whole runs are in float32.
@@ -45,6 +46,24 @@ def test_the_ranks_share_the_extraction(outcomes):
     alone, ranks = outcomes
     assert [result["extraction"][1] for result in (alone, *ranks)] == [9, 5, 4]
     assert_close([rank["extraction"][0] for rank in ranks], [alone["extraction"][0]] * 2)
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("[gloo/transport/tcp/pair.cc:534] Connection closed by peer [127.0.0.1]:4242", PeerLostError),
+        ("NCCL error: remote process exited or there was a network error", PeerLostError),
+        ("CUDA out of memory. Tried to allocate 2.00 GiB", RuntimeError),
+        ("Invalid scalar type", RuntimeError),
+    ],
+)
+def test_only_a_network_error_in_a_collective_is_a_lost_peer(message, kind, monkeypatch):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(torch.distributed, "all_gather", fail)
+    with pytest.raises(kind, match=re.escape(message)):
+        Team(0, 2).stack(torch.ones(1))
 
 
 def test_a_killed_rank_ends_the_job_with_a_resumable_run(shapes, tmp_path):
