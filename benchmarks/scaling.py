@@ -40,7 +40,8 @@ def plan(sizes: list[str], quick: bool) -> list[list[Job]]:
     if "cgqa" in sizes:
         others = [["evaluation_product", "evaluation", "build", "feasibility"], ["dense"]]
         if not quick:
-            others += [["gcnconv_edge_index", "exact_recompute"], ["exact_one_thread"], [TWO_RANKS]]
+            others += [["exact_one_thread"], [TWO_RANKS]]
+            main += [("gcnconv_edge_index", "cgqa"), ("exact_recompute", "cgqa")]
         groups += [[(variant, "cgqa") for variant in group] for group in others]
     if "tenfold" in sizes:
         main.append(("exact", "tenfold"))

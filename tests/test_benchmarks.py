@@ -1,6 +1,5 @@
 """The benchmark measures what it says. Nothing here is timed."""
 
-import itertools
 import json
 from pathlib import Path
 
@@ -85,10 +84,14 @@ def test_the_prediction_benchmark_compares_kept_norms_with_the_plain_path(monkey
 
     from cocge_pyg.nn.factored import Factors
 
-    calls, scorer, ticks = [], Factors.scorer, itertools.count()
-    monkeypatch.setattr(Factors, "scorer", lambda *args, **options: (calls.append(1), scorer(*args, **options))[1])
-    result = cocge_prediction_speedup(Size(9, 11, 30), rounds=2, clock=lambda: len(calls) + 1e-9 * next(ticks))
-    assert (round(result["plain_seconds"]), round(result["later_call_seconds"])) == (1, 0)
+    embedded, scorer = [], Factors.scorer
+
+    def counting(*args, **options):
+        return lambda ids: (embedded.append(len(ids)), scorer(*args, **options)(ids))[1]
+
+    monkeypatch.setattr(Factors, "scorer", counting)
+    result = cocge_prediction_speedup(Size(9, 11, 30), rounds=2, clock=lambda: sum(embedded))
+    assert (result["plain_seconds"], result["later_call_seconds"]) == (99, 30)  # The few seen pairs are embedded.
 
 
 def test_the_gpu_check_runs_small_on_the_cpu(tmp_path):

@@ -42,7 +42,7 @@ def evaluate_zero_shot(
     """
     if "{state}" not in prompt or "{object}" not in prompt:
         raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
-    dataset, team = open_dataset(data, config, new_names=True), Team(device=choose_device(config.device))
+    team, dataset = Team(device=choose_device(config.device)), open_dataset(data, config, new_names=True)
     part, space = dataset.filled_split(split), dataset.whole_space("open")
     if part.features is not None:
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")

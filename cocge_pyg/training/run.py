@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg._utils.devices import choose_device
 from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg._utils.seeding import derive_seed
 from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
@@ -73,6 +74,7 @@ def train(
         config = folder.config() if resume and folder.description.exists() else Config.create(default_preset(data))
     places = {name: place for name in _PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
+    device = choose_device(config.device)  # Reading a large data set takes minutes.
     dataset = open_dataset(data, config, resumed=folder if resume else None)
     if len(dataset.val) == 0:
         raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
@@ -81,7 +83,7 @@ def train(
         logger.info("%s", "\n".join(dataset.describe_splits()))
         if not dataset.unseen_pairs("val"):
             logger.warning("Validation has no unseen pair, so epochs are chosen by the accuracy on seen ones.")
-    with join_team(config.device) as team, folder.locked() if team.leads else nullcontext():
+    with join_team(str(device)) as team, folder.locked() if team.leads else nullcontext():
         _check_agreement(config, team)
         if team.leads:
             folder.check_start(resume=resume, overwrite=overwrite)
