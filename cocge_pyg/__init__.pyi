@@ -23,10 +23,17 @@ from .core.rho import feasibility as feasibility
 from .core.rho import hard_mask as hard_mask
 from .core.space import CompositionSpace as CompositionSpace
 from .errors import CocgeError as CocgeError
+from .evaluation.audit import Audit as Audit
+from .evaluation.audit import AuditedRow as AuditedRow
+from .evaluation.audit import audit_labels as audit_labels
+from .evaluation.deployed import Accuracy as Accuracy
+from .evaluation.deployed import DeployedAccuracy as DeployedAccuracy
+from .evaluation.new_labels import evaluate_labels as evaluate_labels
 from .evaluation.of_run import Evaluation as Evaluation
 from .evaluation.of_run import evaluate as evaluate
 from .evaluation.of_run import evaluate_model as evaluate_model
 from .evaluation.zero_shot import evaluate_zero_shot as evaluate_zero_shot
+from .inference.export import export_onnx as export_onnx
 from .inference.predictor import Choice as Choice
 from .inference.predictor import FactorChoice as FactorChoice
 from .inference.predictor import Match as Match
@@ -36,6 +43,7 @@ from .models import CoCGE as CoCGE
 from .nn import Execution as Execution
 from .nn import GCNEncoder as GCNEncoder
 from .report import write_report as write_report
+from .report.audit import write_audit as write_audit
 from .runs.checkpoint import Checkpoint as Checkpoint
 from .runs.inspection import Inspection as Inspection
 from .runs.inspection import inspect_data as inspect_data

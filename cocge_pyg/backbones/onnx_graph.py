@@ -1,9 +1,10 @@
 """A backbone as an ONNX graph, from uint8 pixels to features."""
 
+import io
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -43,7 +44,7 @@ def backbone_graph(backbone: Backbone) -> "ModelProto":
     crop = backbone.preprocessing.crop
     pixels = torch.randint(256, (3, crop, crop, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     try:
-        graph = _exported(on_cpu, pixels[:2])
+        graph = module_graph(on_cpu, pixels[:2], PIXELS, [FEATURES])
         found = torch.from_numpy(open_session(graph.SerializeToString()).run(None, {PIXELS: pixels.numpy()})[0])
     except Exception as error:  # The exporter and the runtime raise many unrelated types.
         cause = reason(error.__cause__ or error)
@@ -71,18 +72,27 @@ def open_session(graph: bytes) -> Any:
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
 
-def _exported(backbone: Backbone, pixels: torch.Tensor) -> "ModelProto":
+def module_graph(
+    module: torch.nn.Module, example: torch.Tensor, name: str, outputs: Sequence[str], *, check_batch: bool = False
+) -> "ModelProto":
+    """The graph of a module with one input, called ``name``, whose first axis is the batch.
+
+    The exporter quietly limits the batch to the sizes that take the example's steps. ``check_batch`` refuses that.
+    """
     with torch.no_grad(), _quiet_exporter():
         program: Any = torch.onnx.export(
-            backbone,
-            (pixels,),
-            input_names=[PIXELS],
-            output_names=[FEATURES],
+            module,
+            (example,),
+            input_names=[name],
+            output_names=list(outputs),
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,
         )
+    limits = [float(sizes.upper) for sizes in program.exported_program.range_constraints.values()]
+    if check_batch and min(limits, default=0) < 2**31:
+        raise ValueError("its steps depend on the number of images")
     graph = program.model_proto
     for node in graph.graph.node:
         del node.metadata_props[:]  # They hold stack traces, with this machine's paths.
@@ -97,7 +107,7 @@ def _quiet_exporter() -> Iterator[None]:
     try:
         for each in loggers:
             each.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         for each, level in zip(loggers, levels, strict=True):

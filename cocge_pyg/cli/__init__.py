@@ -10,10 +10,12 @@ from typing import NoReturn
 from cocge_pyg import __version__
 from cocge_pyg._utils.plugins import import_plugin
 from cocge_pyg.cli import (
+    audit,
     caption,
     compare,
     demo,
     evaluate,
+    export,
     feasibility,
     inspect,
     predict,
@@ -29,6 +31,7 @@ from cocge_pyg.errors import CocgeError, reason
 _COMMANDS = (
     demo,
     inspect,
+    audit,
     train,
     evaluate,
     compare,
@@ -36,6 +39,7 @@ _COMMANDS = (
     retrieve,
     feasibility,
     report,
+    export,
     score,
     zero_shot,
     caption,

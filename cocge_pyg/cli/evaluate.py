@@ -1,20 +1,30 @@
-"""Evaluate a run's kept epoch."""
+"""Measure how often a run's answers are right, on its own test images or on new labels."""
 
 import argparse
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.figures import show_figures
-from cocge_pyg.cli.output import show, wants_progress
+from cocge_pyg.cli.figures import add_whole_curve, show_figures
+from cocge_pyg.cli.output import one_line, show, wants_progress
+from cocge_pyg.errors import CocgeError, listing
 
 if TYPE_CHECKING:
+    from cocge_pyg.evaluation.deployed import DeployedAccuracy
     from cocge_pyg.evaluation.of_run import Evaluation
+
+_FOR_OWN_SPLITS = ("split", "world", "hard_mask", "mask_from", "data", "features", "whole_curve")
+_FOR_NEW_LABELS = {"columns": "--columns", "image_folder": "--images", "skip_bad_rows": "--skip-bad-rows"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
-    flags.add_split(parser)
+    parser.add_argument("--split", choices=["train", "val", "test"], help="default: test")
+    parser.add_argument("--labels", type=Path, metavar="DATA", help="score all rows of these labels instead")
+    parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="their columns (default: as trained)")
+    flags.add_label_reading(parser)
+    flags.add_unseen_share(parser)
     flags.add_world(parser, default="as trained")
     parser.add_argument(
         "--hard-mask",
@@ -25,14 +35,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_locations(parser)
     flags.add_device(parser)
     flags.add_figures(parser)
+    add_whole_curve(parser)
+    parser.set_defaults(whole_curve=None)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.labels is not None:
+        _on_new_labels(args)
+        return
+    for name, flag in _FOR_NEW_LABELS.items():
+        if getattr(args, name) is not None:
+            raise CocgeError(f"{flag} says how to read new labels. Add --labels, or leave it out.")
     from cocge_pyg.evaluation.of_run import evaluate
 
     result = evaluate(
         args.run,
-        split=args.split,
+        split=args.split or "test",
         world=args.world,
         topk=args.topk,
         hard_mask=args.hard_mask,
@@ -41,14 +59,41 @@ def run(args: argparse.Namespace) -> None:
         features=args.features,
         device=args.device,
         progress=wants_progress(),
+        unseen_share=args.unseen_share,
     )
-    show_evaluation(result, as_json=args.json)
+    show_evaluation(result, as_json=args.json, whole_curve=bool(args.whole_curve))
 
 
-def show_evaluation(result: "Evaluation", *, as_json: bool = False) -> None:
+def _on_new_labels(args: argparse.Namespace) -> None:
+    for name in _FOR_OWN_SPLITS:
+        if getattr(args, name) is not None:
+            raise CocgeError(f"--{name.replace('_', '-')} is for the run's own splits. Leave out it or --labels.")
+    from cocge_pyg.evaluation.new_labels import evaluate_labels
+
+    result = evaluate_labels(
+        args.run,
+        args.labels,
+        columns=args.columns,
+        images=args.image_folder,
+        skip_bad_rows=bool(args.skip_bad_rows),
+        topk=args.topk,
+        unseen_share=args.unseen_share,
+        device=args.device,
+        progress=wants_progress(),
+    )
+    if args.json:
+        show(json.dumps({"labels": str(args.labels), "deployed": result.to_dict()}, allow_nan=False))
+    else:
+        _show_deployed(result, one_line(args.labels))
+
+
+def show_evaluation(result: "Evaluation", *, as_json: bool = False, whole_curve: bool = False) -> None:
+    if result.deployed is not None and not as_json:
+        _show_deployed(result.deployed, f"the {result.split} split")
+        show("\nThe research protocol chooses its bias on these same labels:")
     epoch = f", epoch {result.epoch}" if result.epoch else ""
-    title = f"{result.model}{epoch}: {result.split} split, {result.world} world"
-    show_figures(f"{title}, {result.candidates:,} candidates", result.to_dict(), as_json=as_json)
+    title = f"{result.model}{epoch}: {result.split} split, {result.world} world, {result.candidates:,} candidates"
+    show_figures(title, result.to_dict() | result.metrics.to_dict(whole_curve=whole_curve), as_json=as_json)
     if as_json:
         return
     if result.threshold is not None:
@@ -57,3 +102,21 @@ def show_evaluation(result: "Evaluation", *, as_json: bool = False) -> None:
         show(f"{result.outside_graph:,} candidates are outside the graph, and were embedded from their primitives.")
     if result.dropout_on is not None:
         show(f"Trained with dropout on the {result.dropout_on}.")
+
+
+def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
+    show(f"What predict answers on {where}, top-{result.topk} (percent right, with 95% intervals)")
+    labels = ["both names", *map(one_line, result.factors), "seen pairs", "unseen pairs"]
+    for label, found in zip(
+        labels, (result.pair, result.state, result.object, result.seen, result.unseen), strict=True
+    ):
+        if found is not None:
+            show(f"  {label:<20}{found.percent:6.2f}  ({found.low:.1f} to {found.high:.1f}, {found.samples:,} images)")
+    show(f"  {'calibration error':<20}{result.calibration_error:6.2f}")
+    if result.off_topic is not None:
+        show(f"  {'flagged off topic':<20}{result.off_topic:6.2f}")
+    for factor, names in zip(result.factors, (result.unknown_states, result.unknown_objects), strict=True):
+        if names:
+            counts = listing((f"{name!r} ({count:,})" for name, count in names.items()), 10)
+            total = sum(names.values())
+            show(f"The run lacks the {one_line(factor)} of {total:,} images, which count as wrong: {counts}.")

@@ -113,7 +113,7 @@ def show_table(rows: Sequence[Sequence[object]]) -> None:
 
 def factor_columns(factors: Sequence[str]) -> list[str]:
     """The factors' names, kept apart from those of the other columns."""
-    taken = {"image", "status", "choice", "probability", "seen", "feasibility", "error"}
+    taken = {"image", "status", "choice", "probability", "seen", "feasibility", "error", "off_topic"}
     return [f"{factor}_label" if factor in taken else factor for factor in factors]
 
 

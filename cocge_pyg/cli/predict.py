@@ -77,6 +77,7 @@ def _json(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[s
             "status": _status(prediction),
             "choices": choices,
             "error": prediction.error,
+            "off_topic": prediction.off_topic,
             "factors": {
                 factor: [vars(choice) for choice in names]
                 for factor, names in zip(columns, (prediction.states, prediction.objects), strict=False)
@@ -87,14 +88,15 @@ def _json(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[s
 
 
 def _csv(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[str]:
-    yield csv_text([["image", "status", "choice", *columns, "error"]])
+    yield csv_text([["image", "status", "choice", *columns, "error", "off_topic"]])
     for prediction in predictions:
         rows = [
             [place, c.state, c.object, f"{c.probability:.6f}", str(c.seen).lower(), f"{c.feasibility:.4f}", ""]
             for place, c in enumerate(prediction.choices, start=1)
         ]
         start = [str(prediction.image), _status(prediction)]
-        yield csv_text([*start, *row] for row in rows or [[""] * 6 + [prediction.error]])
+        off_topic = "" if prediction.off_topic is None else str(prediction.off_topic).lower()
+        yield csv_text([*start, *row, off_topic] for row in rows or [[""] * 6 + [prediction.error]])
 
 
 def _lines(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[str]:
@@ -105,4 +107,4 @@ def _lines(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[
             for c in prediction.choices
         )
         answer = "unreadable" if prediction.error else f"unsure; perhaps {choices}" if prediction.unsure else choices
-        yield f"{prediction.image}: {answer}\n"
+        yield f"{prediction.image}: {answer}{' [off topic]' if prediction.off_topic else ''}\n"

@@ -11,6 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in RUN")
     flags.add_split(parser, default=None)
+    flags.add_unseen_share(parser)
     flags.add_locations(parser)
     flags.add_device(parser)
 
@@ -26,5 +27,6 @@ def run(args: argparse.Namespace) -> None:
         features=args.features,
         device=args.device,
         progress=wants_progress(),
+        unseen_share=args.unseen_share,
     )
     show(f"Wrote {path}")

@@ -41,6 +41,8 @@ class DeployedAccuracy:
         seen, unseen: As ``pair``, on the images whose pair training did and did not show; ``None`` without any.
         calibration_error: The mean gap, in points, between the best answer's probability and its accuracy, over ten
             equally full bins. Chance alone leaves a gap, of about 3 points with 1,000 images.
+        off_topic: The percentage of images that were flagged, or ``None`` if the run has no detector. Their answers
+            are judged like all others.
         unknown_states, unknown_objects: The names that the run lacks, each with its number of images. They count as
             wrong answers.
         topk: An answer is right if any of this many best pairs is.
@@ -53,6 +55,7 @@ class DeployedAccuracy:
     seen: Accuracy | None
     unseen: Accuracy | None
     calibration_error: float
+    off_topic: float | None
     unknown_states: dict[str, int]
     unknown_objects: dict[str, int]
     topk: int
@@ -102,6 +105,7 @@ def deployed_accuracy(
         dict(Counter(label[side] for label in labels if label[side] not in known).most_common())
         for side, known in enumerate((set(space.states), set(space.objects)))
     ]
+    flags = [prediction.off_topic for prediction in predictions]
     return DeployedAccuracy(
         pair=accuracy(seen + unseen),
         state=accuracy(state),
@@ -109,9 +113,10 @@ def deployed_accuracy(
         seen=accuracy(seen) if seen else None,
         unseen=accuracy(unseen) if unseen else None,
         calibration_error=calibration_error(
-            [prediction.choices[0].probability for prediction in predictions],
-            [pairs[0] == label for label, pairs in rows],
+            [max((choice.probability for choice in prediction.choices), default=0) for prediction in predictions],
+            [pairs[:1] == [label] for label, pairs in rows],
         ),
+        off_topic=None if None in flags else 100 * flags.count(True) / len(flags),
         unknown_states=lacking[0],
         unknown_objects=lacking[1],
         topk=topk,

@@ -10,7 +10,10 @@ from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg.core.metrics import Metrics
 from cocge_pyg.data.dataset import Dataset, World
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.deployed import DeployedAccuracy, deployed_accuracy
+from cocge_pyg.evaluation.moved_labels import check_same_labels
 from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs, with_unseen_share
+from cocge_pyg.inference.predictor import Prediction, Predictor
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.runs.checkpoint import Checkpoint
@@ -27,6 +30,8 @@ class Evaluation:
         outside_graph: Candidates that the model's graph lacks, and that were embedded from their primitives.
         threshold: The hard mask's, or ``None``.
         dropout_on: The form of dropout that the model was trained with, if it has the choice.
+        deployed: The accuracy of what ``predict`` answers, whatever ``world`` and ``threshold`` are. It is ``None`` for
+            a model that was not trained.
     """
 
     metrics: Metrics
@@ -39,11 +44,12 @@ class Evaluation:
     threshold: float | None = None
     dropout_on: str | None = None
     factors: tuple[str, str]
+    deployed: DeployedAccuracy | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """All side by side, as ``--json`` prints it."""
-        context = {name: value for name, value in vars(self).items() if name != "metrics"}
-        return {**context, **self.metrics.to_dict()}
+        context = {name: value for name, value in vars(self).items() if name not in ("metrics", "deployed")}
+        return {"deployed": self.deployed and self.deployed.to_dict(), **context, **self.metrics.to_dict()}
 
 
 def evaluate(
@@ -99,7 +105,9 @@ class RunOnData:
             given.setdefault("features", folder.config().features)
         self.config = self.checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
-            data = folder.data(data)
+            place, data = data, folder.data(data)
+            if isinstance(data, Dataset) and place is not None and Path(place).is_file():
+                check_same_labels(data, Path(place), self.config)
         elif not isinstance(data, Dataset):
             raise CocgeError("A run keeps its own labels and split. As data, give only the path of its images.")
         self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
@@ -134,6 +142,14 @@ class RunOnData:
             )
         return self._features[split], labels, self.contest(split).candidates
 
+    def predictions(self, split: str, topk: int = 1) -> list[Prediction]:
+        """What ``predict`` answers on a split."""
+        features, execution = self.task(split)[0], self.model.execution
+        try:
+            return Predictor(self.checkpoint, device=str(self.team.device)).predict_features(features, topk=topk)
+        finally:  # A predictor works alone, without the team.
+            self.model.execution = execution
+
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         features, labels, candidates = self.task(split)
         return Evaluation(
@@ -147,6 +163,13 @@ class RunOnData:
             threshold=self.threshold,
             dropout_on=self.config.options.get("dropout_on"),
             factors=self.checkpoint.factors,
+            deployed=deployed_accuracy(
+                self.predictions(split, topk),
+                self.dataset.split(split).labels,
+                self.model.space,
+                self.checkpoint.factors,
+                topk,
+            ),
         )
 
 

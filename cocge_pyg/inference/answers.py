@@ -40,6 +40,8 @@ class Prediction:
         image: The file, if the sample was given as a path.
         error: Why the image could not be read.
         states, objects: Each factor's own likeliest names, best first. They need not be those of the best pair.
+        off_topic: Whether the sample is unlike the training data, so that its answer means little. It is ``None`` for
+            an unreadable image, and for a model without a detector, such as a run of release 0.1.
     """
 
     choices: tuple[Choice, ...]
@@ -48,6 +50,7 @@ class Prediction:
     error: str | None = None
     states: tuple[FactorChoice, ...] = ()
     objects: tuple[FactorChoice, ...] = ()
+    off_topic: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -298,9 +298,11 @@ class Predictor:
             pairs = self._choices(tally.ids.cpu(), tally.logits - total)
             states = _factor_choices(self.space.states, tally.by_state - total, k)
             objects = _factor_choices(self.space.objects, tally.by_object - total, k)
-            for choices, by_state, by_object in zip(pairs, states, objects, strict=True):
+            detector = self.checkpoint.off_topic
+            flags = [None] * len(part) if detector is None else detector(part.to(self._device)).tolist()
+            for choices, by_state, by_object, off_topic in zip(pairs, states, objects, flags, strict=True):
                 unsure = bool(choices) and choices[0].probability < unsure_below
-                yield Prediction(choices, unsure, states=by_state, objects=by_object)
+                yield Prediction(choices, unsure, states=by_state, objects=by_object, off_topic=off_topic)
 
     def _choices(self, ids: Tensor, log_chances: Tensor) -> Iterator[tuple[Choice, ...]]:
         columns = ids, log_chances.clamp(max=0).exp(), self._seen[ids], self.feasibility.flatten()[ids]

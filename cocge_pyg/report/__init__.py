@@ -1,4 +1,4 @@
-"""One self-contained HTML page about a run."""
+"""Self-contained HTML pages about a run and about its labels."""
 
 from cocge_pyg.report.page import write_report
 

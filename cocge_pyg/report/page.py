@@ -6,12 +6,12 @@ from pathlib import Path
 
 from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg._utils.storage import Record
+from cocge_pyg.core.links import feasibility_is_neutral
 from cocge_pyg.core.metrics import Metrics
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.deployed import deployed_accuracy
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.predictor import Choice, Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
@@ -32,32 +32,39 @@ def write_report(
     features: str | Path | None = None,
     device: str = "auto",
     progress: bool = False,
+    unseen_share: float | None = None,
 ) -> Path:
     """Write the page, by default to ``report.html`` in the run folder. It loads nothing from elsewhere.
 
     Args:
+        run: A folder that training wrote.
+        out: The page's file, or a folder for it.
         split: By default the test split, or the validation split if there is none.
         data, features: Where the data set and its feature file are now, if they have moved.
+        device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
+        progress: Whether to show a bar while features are extracted.
+        unseen_share: The share of unseen pairs that the answers expect; by default the run's.
     """
     folder = RunFolder(run)
     path = folder.path if out is None else Path(out)
     path = RunFolder(path).report if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise CocgeError(f"{path} is not the name of a page. End it with .html.")
-    job = RunOnData(run, data, Team(device=choose_device(device)), progress, features=features)
+    job = RunOnData(
+        run, data, Team(device=choose_device(device)), progress, unseen_share=unseen_share, features=features
+    )
     split = split or ("test" if len(job.dataset.test) else "val")
     evaluation, part = job.evaluate(split), job.dataset.split(split)
     predictor = Predictor(job.checkpoint, device=device)
-    predictions = predictor.predict_features(job.task(split)[0])
-    answers, space = [prediction.choices[0] for prediction in predictions], predictor.space
-    seen = set(space.decode(space.seen_ids))
+    answers, space = [prediction.choices[0] for prediction in job.predictions(split)], predictor.space
+    seen, rho = set(space.decode(space.seen_ids)), predictor.feasibility
     write_page(
         path,
         "page.html",
         name=folder.path.resolve().name,
         evaluation=evaluation,
-        deployed=deployed_accuracy(predictions, part.labels, space, predictor.factors),
-        unseen_share=None,
+        deployed=evaluation.deployed,
+        unseen_share=predictor.unseen_share,
         refitted=folder.deployed() != folder.path,
         space=space,
         seen=seen,
@@ -65,7 +72,7 @@ def write_report(
         **_mistakes(part.labels, answers),
         examples=_examples(job.dataset, part, answers, seen),
         charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
-        heat=heat_map(predictor.feasibility, space.seen_mask.view(space.shape)),
+        heat=None if feasibility_is_neutral(space, rho) else heat_map(rho, space.seen_mask.view(space.shape)),
         ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
     )
     return path

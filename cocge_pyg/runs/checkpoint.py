@@ -17,6 +17,7 @@ from cocge_pyg.data.dataset import FACTORS
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models import CompositionModel, create_model
 from cocge_pyg.models.registry import load_weights
+from cocge_pyg.nn.off_topic import OffTopicDetector
 
 MODEL_FILE = "model.safetensors"
 _KIND, _VERSION = "cocge checkpoint", 2
@@ -38,6 +39,7 @@ class Checkpoint:
         unseen_share: The share of images of unseen pairs that ``bias`` is meant for. It is ``None`` in a run of
             release 0.1, whose bias is the one with the best harmonic mean.
         candidates: ``[S * O]`` bool, if the user chose the pairs that may be predicted.
+        off_topic: Tells features that are unlike the training data. Runs of release 0.1 and tiny ones have none.
     """
 
     config: Config
@@ -54,6 +56,7 @@ class Checkpoint:
     word_sources: tuple[str, ...] = ()
     unseen_share: float | None = None
     candidates: Tensor | None = None
+    off_topic: OffTopicDetector | None = None
 
     @classmethod
     def untrained(
@@ -79,6 +82,8 @@ class Checkpoint:
         self.model.to(device)
         if self.backbone is not None:
             self.backbone.to(device)
+        if self.off_topic is not None:
+            self.off_topic.to(device)
         return self
 
     def save(self, path: str | Path) -> None:
@@ -88,6 +93,8 @@ class Checkpoint:
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
         if self.candidates is not None:
             tensors["candidates"] = self.candidates
+        if self.off_topic is not None:
+            tensors |= self.off_topic.state_dict(prefix="off_topic.")
         if self.backbone is not None:
             tensors |= self.backbone.weights(prefix="backbone.")
         record: Record = {
@@ -118,6 +125,8 @@ class Checkpoint:
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.calibration_temperature = record["calibration_temperature"]
             loaded.unseen_share, loaded.candidates = record.get("unseen_share"), tensors.get("candidates")
+            if detector := section(tensors, "off_topic."):
+                loaded.off_topic = OffTopicDetector(**detector)
             loaded.word_sources = tuple(record["word_sources"])
             loaded.factors = record["factors"][0], record["factors"][1]
         loaded.model.eval()

@@ -1,6 +1,7 @@
 """Feed a split to a model: frozen features, or images through a backbone that learns."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -81,6 +82,12 @@ class ImageInputs:
 
     def fixed_features(self) -> None:
         return None
+
+    def sample(self, most: int) -> "ImageInputs":
+        """Up to ``most`` of the images, evenly spaced."""
+        part = copy(self)
+        part.paths = self.paths[:: 1 + (len(self.paths) - 1) // most]
+        return part
 
 
 class _Gather(torch.autograd.Function):

@@ -28,6 +28,7 @@ from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.runs.inputs import open_dataset, split_inputs
 from cocge_pyg.runs.preparation import untrained_checkpoint
 from cocge_pyg.training.callbacks import EpochCallback, EpochReport
+from cocge_pyg.training.off_topic import fit_detector
 from cocge_pyg.training.optimisation import Trainer
 
 logger = logging.getLogger(__name__)
@@ -183,6 +184,7 @@ class _Run:
             with restoring(folder.state):
                 self.trainer.load_state(state[0])
                 self.history = state[1]["history"]
+            self._fit_detector()
             if team.leads:  # A kill may have come between the state and the files that follow from it.
                 self._publish()
                 self._check_kept_model()
@@ -197,6 +199,7 @@ class _Run:
                 self.folder.reopen()
         while not self._is_done():
             self.history.append(self._epoch(len(self.history) + 1))
+            self._fit_detector()
             if self.team.leads:
                 self._save_state()
                 self._publish()
@@ -318,6 +321,11 @@ class _Run:
             or (epochs > 0 and patience is not None and epochs - self._best()["epoch"] >= patience)
             or (self.config.max_minutes is not None and minutes >= self.config.max_minutes)
         )
+
+    def _fit_detector(self) -> None:
+        """For an epoch that is kept. Frozen features need it only once."""
+        if self.history[-1] is self._best() and (self.config.finetune or self.checkpoint.off_topic is None):
+            self.checkpoint.off_topic = fit_detector(self.train_inputs, None if self.follows else self.val_inputs)
 
     def _publish(self) -> None:
         if self.history[-1] is self._best():

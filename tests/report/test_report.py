@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from cocge_pyg import Predictor, evaluate, write_report
+from cocge_pyg import Checkpoint, Predictor, evaluate, write_report
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +40,18 @@ def test_in_a_browser_labels_stay_text_and_the_controls_work(browser, page, own_
     assert all(text.startswith("<b> ") for text in shown)
     assert browser.execute_script("return [...document.images].every((image) => image.naturalWidth > 0)")
     assert browser.get_log("browser") == []
+
+
+def test_the_deployed_accuracy_leads_and_follows_the_unseen_share(own_run, tmp_path, cocge):
+    assert cocge("report", own_run, "--out", tmp_path, "--unseen-share", 0.999)[0] == 0
+    text = (tmp_path / "report.html").read_text(encoding="utf-8")
+    pair = evaluate(own_run, unseen_share=0.999).deployed.pair
+    assert pair != evaluate(own_run).deployed.pair
+    assert re.findall(r"<b>(.*?)%</b>(.*?)<", text)[0] == (f"{pair.percent:.1f}", "both names right")
+
+
+def test_a_feasibility_that_says_nothing_is_not_drawn(own_run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Checkpoint, "feasibility", lambda self: self.space.seen_mask.view(self.space.shape).float())
+    text = write_report(own_run, tmp_path).read_text(encoding="utf-8")
+    assert "too few to judge" in text
+    assert 'byId("map")' not in text

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cocge_pyg.inference.off_topic import OffTopicDetector
+from cocge_pyg.nn.off_topic import OffTopicDetector
 
 
 def source(width, seed=0):

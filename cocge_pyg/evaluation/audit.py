@@ -1,0 +1,132 @@
+"""Find wrong labels. A trained run cannot, since it has learnt its training rows by heart."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg._utils.distributed import choose_device
+from cocge_pyg.backbones.features import FeatureCache
+from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
+from cocge_pyg.core.space import Pair
+from cocge_pyg.data.sources import DataSource, load_labels
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.out_of_fold import components, deal_folds, out_of_fold
+from cocge_pyg.runs.preparation import configured_backbone
+
+FOLDS = 5
+# The power of a name's share that multiplies the odds against it. At 0, rare but right names crowd the top.
+_RARITY_DISCOUNT = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditedRow:
+    """A row of labels, as the other rows see it.
+
+    Attributes:
+        image: Its photo.
+        where: Its place in the labels, such as a file and a line.
+        label: The pair that it has.
+        suggestion: The likeliest state and the likeliest object, which may be those of ``label``.
+        label_probability, suggestion_probability: Of the state and of the object.
+        doubt: The log odds against the given name, for the factor where they are higher. Rare names get a
+            discount, since the classifiers know them badly.
+    """
+
+    image: Path
+    where: str
+    label: Pair
+    suggestion: Pair
+    label_probability: tuple[float, float]
+    suggestion_probability: tuple[float, float]
+    doubt: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """The result of :func:`audit_labels`.
+
+    Attributes:
+        source: What the labels were read from.
+        factors: Their words for "state" and "object".
+        rows: All rows, the most doubtful first.
+    """
+
+    source: Path
+    factors: tuple[str, str]
+    rows: tuple[AuditedRow, ...]
+
+    @property
+    def contradicted(self) -> list[AuditedRow]:
+        """The rows whose suggestion differs from their label, the most doubtful first."""
+        return [row for row in self.rows if row.suggestion != row.label]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """For one factor, an item a row; see :class:`AuditedRow`. ``doubt`` is ``[N]``."""
+
+    suggestions: list[str]
+    of_label: list[float]
+    of_suggestion: list[float]
+    doubt: Tensor
+
+
+def audit_labels(data: DataSource, config: Config | None = None, *, progress: bool = False) -> Audit:
+    """Rank rows by how strongly classifiers trained on the other rows contradict their labels.
+
+    Any split in the labels is ignored. Rows of one group, and copies of one photo, never judge each other.
+
+    Args:
+        data: Labels, in any form that :func:`train` takes.
+        config: Says how to read the labels and which backbone to use; by default the preset ``best``.
+        progress: Whether to show a bar while features are extracted. Training reuses them from the cache.
+    """
+    config = config or Config.create(OWN_DATA_PRESET)
+    if config.features is not None:
+        raise CocgeError("An audit takes its features from the images. Leave out the setting features.")
+    labels = load_labels(data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows)
+    units = [unit or row for row, unit in enumerate(labels.units())]
+    if (count := len(set(units))) < 2 * FOLDS:
+        raise CocgeError(
+            f"{labels.source} has only {count} different images or groups, too few to judge each other. "
+            f"Give at least {2 * FOLDS}."
+        )
+    paths = labels.paths
+    features = FeatureCache(configured_backbone(config).to(choose_device(config.device))).get(paths, progress=progress)
+    inputs, folds = components(features), deal_folds(units, FOLDS, config.seed)
+    state, object_ = (weigh_evidence(inputs, [entry.pair[side] for entry in labels.entries], folds) for side in (0, 1))
+    doubts = torch.maximum(state.doubt, object_.doubt).tolist()
+    rows = [
+        AuditedRow(
+            image=paths[row],
+            where=entry.where,
+            label=entry.pair,
+            suggestion=(state.suggestions[row], object_.suggestions[row]),
+            label_probability=(state.of_label[row], object_.of_label[row]),
+            suggestion_probability=(state.of_suggestion[row], object_.of_suggestion[row]),
+            doubt=doubts[row],
+        )
+        for row, entry in enumerate(labels.entries)
+    ]
+    return Audit(source=labels.source, factors=labels.factors, rows=tuple(sorted(rows, key=lambda row: -row.doubt)))
+
+
+def weigh_evidence(inputs: Tensor, names: Sequence[str], folds: Tensor) -> Evidence:
+    """Judge one factor's ``names`` of the rows ``inputs [N, K]``, each by the other ``folds [N]``."""
+    classes = sorted(set(names))
+    index = {name: number for number, name in enumerate(classes)}
+    given = torch.tensor([index[name] for name in names])
+    chances = out_of_fold(inputs, given, folds)
+    own = chances.gather(1, given[:, None])[:, 0]
+    others = chances.scatter(1, given[:, None], -torch.inf).logsumexp(dim=1)
+    share = torch.bincount(given)[given] / len(given)
+    best, suggested = chances.max(dim=1)
+    return Evidence(
+        [classes[number] for number in suggested.tolist()],
+        own.exp().tolist(),
+        best.exp().tolist(),
+        others - own + _RARITY_DISCOUNT * share.log(),
+    )
