@@ -2,11 +2,19 @@
 
 import argparse
 import json
+import logging
 
 from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, show, show_table
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
+
+logger = logging.getLogger(__name__)
+
+_NEUTRAL = (
+    "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all count alike and have "
+    "the feasibility 0. If you know better, train with the settings prior or impossible."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cocge_pyg.core.links import feasibility_is_neutral
+
     predictor = load_predictor(args)
     space, rho = predictor.space, predictor.feasibility
+    # The user's own impossible pairs tell nothing of the others.
+    is_neutral = feasibility_is_neutral(space, rho * predictor.checkpoint.model.possible.cpu().view(rho.shape))
+    if is_neutral and (args.csv or args.json):
+        logger.warning(_NEUTRAL)
     if args.csv:
         rows = ([state, *(f"{v:.4f}" for v in row)] for state, row in zip(space.states, rho.tolist(), strict=True))
         show(csv_text([[" / ".join(predictor.factors), *space.objects], *rows]).rstrip("\n"))
@@ -31,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
         for end in ("most", "least")
     }
     if args.json:
-        show(json.dumps(ends))
+        show(json.dumps(ends | {"neutral": is_neutral}))
+    elif is_neutral:
+        show(_NEUTRAL)
     elif not ends["most"]:
         show("Training showed every pair, so none is left to judge.")
     else:

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
     parser.add_argument(
         "--model",
-        help="cocge, cocge-plus, compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ... (default: the preset's)",
+        help="cocge, cocge-prior, compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ... (default: the preset's)",
     )
     flags.add_world(parser)
     flags.add_backbone(parser)

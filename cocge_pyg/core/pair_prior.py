@@ -9,6 +9,7 @@ from cocge_pyg.core.space import CompositionSpace
 
 # Even where every training pair is common, an unseen one must be able to win.
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.9
+_LEAST_HEADROOM = math.log(9)
 
 
 def bounded_share(share: float) -> float:
@@ -33,5 +34,8 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor) -> Tens
     once, twice = (int((counts == times).sum()) for times in (1, 2))
     kept = counts - min(once / max(1, once + 2 * twice), 0.9)
     seen = (kept * ((1 - share) / kept.sum())).log()
-    unseen = log_odds_of(rho).flatten().add_(math.log(share / max(1, space.grid_size - len(counts))))
+    average = math.log(share / max(1, space.grid_size - len(counts)))
+    # A feasibility near 1 means "as plausible as a seen pair", and must not drown all others.
+    most = max(math.log((1 - share) / len(counts)), average + _LEAST_HEADROOM)
+    unseen = log_odds_of(rho).flatten().add_(average).clamp_(max=most)
     return unseen.index_copy_(0, space.seen_ids.to(rho.device), seen.to(unseen)).view(space.shape)

@@ -6,6 +6,7 @@ from cocge_pyg.models.cge import CGE
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.cocge_cw import ClosedCoCGE
 from cocge_pyg.models.cocge_plus import CoCGEPlus
+from cocge_pyg.models.cocge_prior import CoCGEPrior
 from cocge_pyg.models.compcos import ClosedCompCos, CompCos
 from cocge_pyg.models.graph_model import GraphModel
 from cocge_pyg.models.kg_sp import KGSP
@@ -26,6 +27,7 @@ __all__ = [
     "ClosedCompCos",
     "CoCGE",
     "CoCGEPlus",
+    "CoCGEPrior",
     "CompCos",
     "CompositionModel",
     "GraphModel",

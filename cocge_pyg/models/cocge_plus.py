@@ -10,7 +10,7 @@ from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.rho import check_primitive_rows
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.cocge import CoCGE
-from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy
+from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy, standardisation
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
@@ -105,11 +105,8 @@ class CoCGEPlus(CoCGE):
     def observe(self, features: Tensor | None, labels: Tensor) -> None:
         self.association = _association(self.space, labels).to(self.association)
         if self.standardise and features is not None:
-            deviation, mean = torch.std_mean(features, dim=0, correction=0)
-            self.mean.copy_(mean)
-            # A channel that hardly moves in training must not explode on a new image.
-            moving = deviation[deviation > 0]
-            self.deviation.copy_(deviation.clamp(min=0.01 * float(moving.median()) if len(moving) else 1))
+            for buffer, value in zip((self.mean, self.deviation), standardisation(features), strict=True):
+                buffer.copy_(value)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         hidden = self._hidden(features)

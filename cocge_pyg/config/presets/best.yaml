@@ -1,5 +1,5 @@
 # The most accurate recipe that trains in minutes on a CPU, and the default for labels of your own.
-model: cocge-plus
+model: cocge-prior
 backbone: facebook/dinov2-small
 epochs: 100
 patience: 20
@@ -7,5 +7,6 @@ lr: 3.0e-4
 backbones:
   dinov2-small: {preprocessing: whole, image_size: 140, pooled_layers: [3, 6, 9, 12]}
 models:
+  cocge-prior: {lr: 1.0e-3, lr_half_life: 600}
   cocge-plus: {lr: 1.0e-3, lr_half_life: 600}
   cocge: {hidden: 256, alpha: 0.4, temperature: 0.05, warmup: 5}

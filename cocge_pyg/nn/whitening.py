@@ -1,0 +1,40 @@
+"""Even out the directions of frozen features, so that the faint ones are learnt as fast as the strong ones."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+# Directions whose variance is under this many channels' worth are mostly noise, and are not raised further.
+_DAMPING = 3.0
+_MOST_ROWS = 16_384
+
+
+class Whitening(nn.Module):
+    """Projects standardised features on their ``width`` strongest directions, scales those alike, and mixes them.
+
+    The mixing spreads every direction over all outputs, so that dropout afterwards removes none of them whole.
+    """
+
+    matrix: Tensor
+
+    def __init__(self, feature_dim: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("matrix", torch.randn(feature_dim, width) / math.sqrt(feature_dim))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """``[B, F]`` -> ``[B, width]``."""
+        return features @ self.matrix
+
+    @torch.no_grad()
+    def fit(self, features: Tensor, mean: Tensor, deviation: Tensor) -> None:
+        """From an even sample of ``features [N, F]``, with the ``mean`` and ``deviation`` that standardise them."""
+        sample = features[:: math.ceil(len(features) / _MOST_ROWS)].to("cpu", torch.float32, copy=True)
+        sample, width = sample.sub_(mean.cpu()).div_(deviation.cpu()), self.matrix.shape[1]
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            _, sizes, axes = torch.svd_lowrank(sample, q=min(width, *sample.shape), niter=1)
+            mixing = torch.linalg.qr(torch.randn(width, len(sizes))).Q.T
+        variances = sizes.square() / len(sample)
+        if (kept := (variances / (variances + _DAMPING)).sum()) > 0:
+            self.matrix.copy_(axes * (width / kept / (variances + _DAMPING)).sqrt() @ mixing)
