@@ -35,7 +35,7 @@ class _HalfGELU(nn.Module):
         return torch.cat([nn.functional.gelu(bent), _GELU_DEVIATION * straight], dim=-1)
 
 
-@register_model("cocge-prior", lr=1e-3)
+@register_model("cocge-prior", lr=2e-3)
 class CoCGEPrior(CompositionModel):
     """A pair's score is its state's logit, plus its object's logit, plus the log of the pair's prior probability.
 
@@ -47,7 +47,6 @@ class CoCGEPrior(CompositionModel):
         input_dropout, head_dropout: Before and after it.
         standardise: Whether frozen features get the mean 0 and the deviation 1.
         whiten: How many directions of the standardised features are kept and scaled alike. 0 leaves them as they are.
-        mixup: In training, each image is blended with another by a random share up to this, and so is its label.
         word_weight: How strongly the classifiers of names with like words are tied. 0 leaves them apart.
         link_prior: Whether unseen pairs get their prior from :func:`estimate_feasibility`, or all the same one.
         adjustment: The prior's weight in the training loss.
@@ -84,7 +83,6 @@ class CoCGEPrior(CompositionModel):
         head_dropout: Rate = 0.5,
         standardise: bool = True,
         whiten: Count = 640,
-        mixup: Rate = 0.5,
         word_weight: NonNegativeFloat = 2.0,
         link_prior: bool = True,
         adjustment: NonNegativeFloat = 1.0,
@@ -100,7 +98,7 @@ class CoCGEPrior(CompositionModel):
         super().__init__(space)
         check_primitive_rows(space, state_features, object_features)
         self.standardise, self.link_prior = standardise, link_prior
-        self.adjustment, self.graph_weight, self.mixup = adjustment, graph_weight, mixup
+        self.adjustment, self.graph_weight = adjustment, graph_weight
         states, objects = (
             directions_from_mean(words.detach(), known.unique())
             for words, known in zip((state_features, object_features), space.factorize(space.seen_ids), strict=True)
@@ -154,13 +152,13 @@ class CoCGEPrior(CompositionModel):
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
         softmax, seen_prior = self.derived("softmax", self._training_prior)
-        blend = torch.rand_like(labels, dtype=seen_prior.dtype) * (self.mixup if self.training else 0)
-        hidden = self._hidden(features.to(blend).lerp(features.to(blend).roll(1, dims=0), blend[:, None]))
-        by_state, by_object = (head(hidden).to(blend) for head in (self.state_head, self.object_head))
-        both = torch.stack([labels, labels.roll(1)], dim=1)
-        states, objects = self.space.factorize(both)
-        true = by_state.gather(1, states) + by_object.gather(1, objects) + seen_prior[self.seen_position(both)]
-        loss = (softmax.log_total(by_state, by_object) - true[:, 0].lerp(true[:, 1], blend)).mean()
+        hidden = self._hidden(features)
+        by_state, by_object = (head(hidden).to(seen_prior) for head in (self.state_head, self.object_head))
+        states, objects = self.space.factorize(labels[:, None])
+        true = (by_state.gather(1, states) + by_object.gather(1, objects))[:, 0] + seen_prior[
+            self.seen_position(labels)
+        ]
+        loss = (softmax.log_total(by_state, by_object) - true).mean()
         return loss if self.cosines is None else loss + self._branch().loss(hidden, labels)
 
     def scorer(self, features: Tensor) -> Scorer:

@@ -7,6 +7,6 @@ lr: 3.0e-4
 backbones:
   dinov2-small: {preprocessing: whole, image_size: 140, pooled_layers: [3, 6, 9, 12]}
 models:
-  cocge-prior: {lr: 1.0e-3, lr_half_life: 600}
+  cocge-prior: {lr: 2.0e-3, lr_half_life: 600}
   cocge-plus: {lr: 1.0e-3, lr_half_life: 600}
   cocge: {hidden: 256, alpha: 0.4, temperature: 0.05, warmup: 5}
