@@ -54,9 +54,9 @@ def cocge_prediction_speedup(
     plain, later = (statistics.median(times[name][1:]) for name in sides)
     return {
         "cocge_prediction_speedup": plain / later,
-        "plain_seconds": plain,
-        "first_call_seconds": times["kept"][0],
-        "later_call_seconds": later,
+        "cocge_plain_seconds": plain,
+        "cocge_first_call_seconds": times["kept"][0],
+        "cocge_later_call_seconds": later,
     }
 
 

@@ -98,12 +98,12 @@ def evaluation(problem: Problem) -> Job:
     return partial(evaluate_model, problem.trainer().model, features, labels)
 
 
-def evaluation_product(problem: Problem) -> Job:
+def evaluation_product(problem: Problem, rows: int = EVALUATION_IMAGES) -> Job:
     """Only the multiplications of an evaluation, into one reused buffer."""
     device = problem.team.device
-    images = torch.randn(EVALUATION_IMAGES, HIDDEN + 1, device=device)
+    images = torch.randn(rows, HIDDEN + 1, device=device)
     tiles = torch.randn(problem.space.grid_size, HIDDEN + 1, device=device).split(512 if device.type == "cpu" else 8192)
-    out = torch.empty(len(tiles[0]), EVALUATION_IMAGES, device=device)
+    out = torch.empty(len(tiles[0]), rows, device=device)
     return lambda: [torch.mm(tile, images.T, out=out[: len(tile)]) for tile in tiles]
 
 

@@ -1,4 +1,4 @@
-"""The preset best on UT-Zappos, beside other methods on the same features, and cocge-plus without each of its parts."""
+"""The preset best on UT-Zappos, beside other methods on the same features, and without each of its parts."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -7,20 +7,18 @@ from statistics import mean
 from linear_baseline import TwoClassifiers
 from runner import World, all_trained, argument_parser, run_script, summary, write_table
 
-from cocge_pyg import Checkpoint, CompositionMetric, Config, Metrics, evaluate, evaluate_zero_shot
-from cocge_pyg.datasets import FeatureDataset
-from cocge_pyg.models import CoCGEPlus
+from cocge_pyg import Config, Metrics, evaluate, evaluate_zero_shot
 from cocge_pyg.scripting import parse_assignments, read_log
 
 WORLDS: tuple[World, ...] = ("open", "closed")
-BEST, PLUS, LAST_LAYER = "best", "cocge-plus", "cocge-plus, with the last layer alone"
-ABLATIONS: dict[str, dict[str, object]] = {
-    PLUS: {},
-    "cocge-plus, trained in the closed world": {"world": "closed"},
-    "cocge-plus, without the adjustment": {"adjustment": 0},
-    "cocge-plus, without the falling rate": {"lr_half_life": None},
-    "cocge-plus, without standardising": {"standardise": False},
+BEST, LAST_LAYER = "best", "best, with the last layer alone"
+ROWS: dict[str, dict[str, object]] = {
+    BEST: {},
+    "best, without the prior in training": {"adjustment": 0},
+    "best, without whitening": {"whiten": 0},
+    "best, without tied classifiers": {"word_weight": 0},
     LAST_LAYER: {"pooled_layers": [12]},
+    "cocge-plus": {"model": "cocge-plus"},
 }
 PAPERS = {"CompCos": "compcos", "the paper's Co-CGE": "cocge"}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}
@@ -31,10 +29,7 @@ Figures = dict[tuple[str, World], Metrics]
 
 def configs(changes: dict[str, object]) -> dict[str, Config]:
     names = {"aliases": Config.create("ut-zappos").aliases}
-    rows = {BEST: Config.create("best", **names | changes)}
-    rows |= {
-        name: Config.create("best", model=PLUS, **names | ablated | changes) for name, ablated in ABLATIONS.items()
-    }
+    rows = {name: Config.create("best", **names | own | changes) for name, own in ROWS.items()}
     view = {name: getattr(rows[BEST], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
     return rows | {
         name: Config.create("ut-zappos", model=model, **view | PAPERS_BUDGET | changes)
@@ -43,27 +38,12 @@ def configs(changes: dict[str, object]) -> dict[str, Config]:
 
 
 def measured(name: str, run: Path, splits: Sequence[str], is_first: bool) -> Iterator[tuple[str, Figures]]:
-    """The run's own row, and those that need only its weights or its features."""
+    """The run's own row, and one that needs only its features."""
     cells = [(split, world) for split in splits for world in WORLDS]
     yield name, {(split, world): evaluate(run, split=split, world=world).metrics for split, world in cells}
-    if name == PLUS:
-        parts = {cell: parts_alone(run, *cell) for cell in cells}
-        for part in "classifiers", "graph":
-            yield f"{PLUS}, scored by its {part} alone", {cell: parts[cell][part] for cell in cells}
-    if name in (PLUS, LAST_LAYER) and is_first:  # The fit has no seed.
+    if name in (BEST, LAST_LAYER) and is_first:  # The fit has no seed.
         linear = TwoClassifiers(run)
-        yield name.replace(PLUS, "two linear classifiers"), {cell: linear.evaluate(*cell) for cell in cells}
-
-
-def parts_alone(run: Path, split: str, world: World) -> dict[str, Metrics]:
-    """The figures of a cocge-plus run's classifiers, and of its graph."""
-    model, data, figures = Checkpoint.load(run).model, FeatureDataset.of_run(run, split, world=world), {}
-    assert isinstance(model, CoCGEPlus)
-    for part, scorer in zip(("classifiers", "graph"), model.part_scorers(data.features), strict=True):
-        metric = CompositionMetric(data.space, data.candidates)
-        metric.update_from(scorer, data.labels)
-        figures[part] = metric.compute()
-    return figures
+        yield name.replace(BEST, "two linear classifiers"), {cell: linear.evaluate(*cell) for cell in cells}
 
 
 def main() -> None:

@@ -45,6 +45,12 @@ class TwoClassifiers:
     def evaluate(self, split: str, world: World) -> Metrics:
         return self._measure(self.heads, split, world)
 
+    def accuracy(self, split: str) -> float:
+        """How often both classifiers are right, in percent."""
+        data = self._split(split, "open")
+        states, objects = (head(data.features).argmax(dim=1) for head in self.heads)
+        return 100 * float((states * len(data.space.objects) + objects == data.labels).double().mean())
+
     def _measure(self, heads: list[Callable[[Tensor], Tensor]], split: str, world: World) -> Metrics:
         data = self._split(split, world)
         by_state, by_object = (head(data.features) for head in heads)

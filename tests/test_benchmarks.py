@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg._utils.distributed import ALONE
+from tests.helpers import clustered_world
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 
@@ -91,7 +92,50 @@ def test_the_prediction_benchmark_compares_kept_norms_with_the_plain_path(monkey
 
     monkeypatch.setattr(Factors, "scorer", counting)
     result = cocge_prediction_speedup(Size(9, 11, 30), rounds=2, clock=lambda: sum(embedded))
-    assert (result["plain_seconds"], result["later_call_seconds"]) == (99, 30)  # The few seen pairs are embedded.
+    assert (result["cocge_plain_seconds"], result["cocge_later_call_seconds"]) == (99, 30)  # Only the seen pairs.
+
+
+def test_the_default_models_parts_run_small_and_the_simulation_can_be_learnt(monkeypatch):
+    import default_model
+
+    monkeypatch.setattr(default_model, "TURN_SECONDS", 0)
+    size = default_model.Size(9, 11, 30)
+    assert default_model.step(size, rounds=1)["default_step_speedup"] > 0
+    assert 30 < default_model.validation(size, rows=1000, epochs=5, rounds=1)["validation_best_seen"] < 100
+    assert default_model.prediction(size, rows=200, epochs=1, rounds=1)["prediction_speedup"] > 0
+    assert default_model.whole_run(size, rows=200)["peak_gib"] > 0
+
+
+def test_the_whole_job_fits_a_16_gb_laptop_and_skips_what_would_not_fit(monkeypatch):
+    import whole_job
+
+    assert max(need for _, need in whole_job.plan(quick=False).values()) < 0.7 * 16e9
+    monkeypatch.setattr(whole_job, "memory_budget", lambda: 2**20)
+    figures, skipped = whole_job.measure(whole_job.plan(quick=True))
+    assert (figures, list(skipped)) == ({}, list(whole_job.plan(quick=True)))
+
+
+def test_average_precision_takes_equal_scores_together():
+    from feasibility import average_precision
+
+    is_true = torch.tensor([True, False, True, False])
+    assert average_precision(torch.tensor([4, 3, 2, 1]), is_true) == pytest.approx(100 * (1 + 2 / 3) / 2)
+    assert average_precision(torch.zeros(4), is_true) == 50
+
+
+def test_the_feasibility_benchmark_ranks_a_splits_unseen_pairs(tmp_path):
+    from feasibility import PAIR_FOLDER, measure
+
+    space, words, feasible = clustered_world()
+    unseen = space.decode((feasible.flatten() & ~space.seen_mask).nonzero()[:, 0])
+    (tmp_path / PAIR_FOLDER).mkdir()
+    for name, pairs in ("train", space.decode(space.seen_ids)), ("val", unseen[::2]), ("test", unseen[1::2]):
+        (tmp_path / PAIR_FOLDER / f"{name}_pairs.txt").write_text("\n".join(map(" ".join, pairs)))
+    vectors = zip([*space.states, *space.objects], torch.cat(words).tolist(), strict=True)
+    (tmp_path / "words.txt").write_text("\n".join(" ".join([name, *map(str, row)]) for name, row in vectors))
+    found = measure(tmp_path, "val", [], None)
+    assert found["chance"] == pytest.approx(100 / (1 + (~feasible).sum() / len(unseen[::2])), abs=0.01)
+    assert min(found["estimate_feasibility"], found["a GraphSAGE link predictor"]) > 80
 
 
 def test_the_gpu_check_runs_small_on_the_cpu(tmp_path):

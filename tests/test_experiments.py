@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from cocge_pyg import evaluate
-from cocge_pyg.datasets import load_splits
+from cocge_pyg import Checkpoint, evaluate
+from cocge_pyg.datasets import FeatureDataset, load_splits
 from cocge_pyg.runs.folder import RunFolder
 
 FOLDER = Path(__file__).parents[1] / "experiments"
@@ -128,17 +128,35 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 13
+    assert len(rows) == 10
     assert all(float(row["test_open"]) <= 100 for row in rows.values())
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
 
-@pytest.mark.parametrize(("name", "figure", "count"), [("own_data", "auc", 5), ("new_primitives", "top5", 2)])
-def test_the_scripts_for_a_table_of_labels(name, figure, count, data, tmp_path, monkeypatch):
+def test_the_bootstrap_keeps_the_protocols_auc_and_draws_whole_photos(finished, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from bootstrap import Outcomes, resamples
+
+    data, expected = FeatureDataset.of_run(finished.folder), evaluate(finished.folder).metrics.auc
+    assert expected > 0
+    assert Outcomes(Checkpoint.load(finished.folder).model, data).auc(torch.arange(len(data))) == pytest.approx(
+        expected
+    )
+    counts = torch.stack([rows.bincount(minlength=4) for rows in resamples("abac", 20)])
+    assert torch.equal(counts[:, 0], counts[:, 2])
+    assert (counts[:, 1:].sum(dim=1) == 3).all()
+    assert counts.max() > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "figure", "count", "more"),
+    [("own_data", "auc", 3, []), ("new_primitives", "top5", 2, []), ("open_world", "open_auc", 7, ["--resamples", 3])],
+)
+def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_path, monkeypatch):
     rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
     table = data / "table.csv"
     table.write_text("\n".join(["image,state,object", *rows]))
-    flags = ["--data", table, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0]
+    flags = ["--data", table, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *more]
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setattr(sys, "argv", [name, *map(str, flags), "--set=backbone=small-cnn", "--set=epochs=1"])
     runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")

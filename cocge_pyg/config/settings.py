@@ -9,7 +9,7 @@ from functools import cache
 from importlib import resources
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal, cast, get_type_hints
 
 import yaml
 
@@ -99,6 +99,8 @@ class Config:
 
     # Whether nobody has named a preset or a model. It is no setting, and is not stored.
     _left_to_defaults = False
+    # What the user has set on top of a preset, if the config was made by create().
+    _given = cast("dict[str, object] | None", None)
 
     def __post_init__(self) -> None:
         for name, annotation in _annotations().items():
@@ -141,6 +143,7 @@ class Config:
         )
         object.__setattr__(base, "preset", preset)
         object.__setattr__(base, "_left_to_defaults", left_to_defaults)
+        object.__setattr__(base, "_given", {})
         return base.updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
@@ -164,6 +167,7 @@ class Config:
             changes["prior"] = read_prior(Path(file).expanduser()) if file else {}
         config = Config.from_record(self._values() | changes | {"options": options})
         object.__setattr__(config, "_left_to_defaults", self._left_to_defaults and "model" not in settings)
+        object.__setattr__(config, "_given", None if self._given is None else self._given | settings)
         return config
 
     def to_dict(self) -> dict[str, Any]:
@@ -206,6 +210,15 @@ class Config:
             precision=self.precision,
             team=team,
         )
+
+
+def with_model_of(started: Config, config: Config) -> Config:
+    """A preset's model may change between releases. A run that it ``started`` goes on with the one that it has."""
+    if config._given is None or "model" in config._given or config.preset != started.preset:
+        return config
+    return (
+        config if config.model == started.model else Config.create(config.preset, model=started.model, **config._given)
+    )
 
 
 def warn_if_unlike_command_line(config: Config) -> None:

@@ -15,7 +15,7 @@ from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg._utils.seeding import derive_seed
 from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
 from cocge_pyg.backbones.features import file_digest
-from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line
+from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line, with_model_of
 from cocge_pyg.core.pair_prior import estimate_unseen_share
 from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
 from cocge_pyg.data.sources import DataSource, is_benchmark
@@ -71,8 +71,10 @@ def train(
         callbacks: Functions that are called with an :class:`EpochReport` after each epoch.
     """
     folder = RunFolder(out)
-    if config is None:
-        config = folder.config() if resume and folder.description.exists() else Config.create(default_preset(data))
+    if resume and folder.description.exists():
+        config = folder.config() if config is None else with_model_of(folder.config(), config)
+    elif config is None:
+        config = Config.create(default_preset(data))
     places = {name: place for name in _PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.

@@ -11,7 +11,7 @@ import pytest
 import safetensors
 import safetensors.torch
 
-from cocge_pyg import Checkpoint, CocgeError, Predictor, evaluate, train, write_report
+from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, train, write_report
 from cocge_pyg.backbones import features
 from cocge_pyg.captioning import CaptionConfig, score_survey, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
@@ -81,6 +81,16 @@ def test_a_run_goes_on(run, expected):
     history = train(f"{run}/data/labels.csv", run, folder.config().updated(epochs=9), resume=True).history
     assert [row["loss"] for row in history[:-1]] == before
     assert history[-1]["epoch"] == 9
+
+
+def test_a_program_that_names_the_preset_resumes_with_the_runs_own_model(expected):
+    started = RunFolder("frozen").config()
+    settings = {
+        name: getattr(started, name) for name in ("backbone", "batch_size", "lr", "image_size", "pooled_layers")
+    }
+    config = Config.create("best", **settings, hidden=8, embedding=8).updated(epochs=9)
+    assert train("frozen/data/labels.csv", "frozen", config, resume=True).history[-1]["epoch"] == 9
+    assert Checkpoint.load("frozen").config.model == started.model
 
 
 def test_a_captioning_run_describes_the_same_and_goes_on(expected):

@@ -1,0 +1,101 @@
+"""The parts of whole_job.py that measure the default model. Each returns its figures."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+from measure import peak_resident_bytes
+from simulation import Simulation
+from sizes import BATCH, FEATURES, Size
+from variants import Job, Problem, evaluation_product, written_out_step
+
+from cocge_pyg import Checkpoint, Config, Predictor, evaluate_model
+from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.inference.search import Scan
+from cocge_pyg.training.optimisation import Trainer
+
+Figures = dict[str, float]
+
+TURN_SECONDS = 0.3
+TOP = 5
+
+
+def in_turns(jobs: Mapping[str, Job], rounds: int) -> Figures:
+    """Each job's median seconds a call. The first round warms up, and a quick job is repeated within its turn."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(1 + rounds):
+        for name, job in jobs.items():
+            started, calls = time.perf_counter(), 0
+            while not calls or time.perf_counter() - started < TURN_SECONDS:
+                job()
+                calls += 1
+            times[name].append((time.perf_counter() - started) / calls)
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def step(size: Size, rounds: int) -> Figures:
+    """The exact step with Adam, against the written-out Co-CGE step in the faster of its two sparse layouts."""
+    problem = Problem.of(size, ALONE)
+    trainer = Trainer(Checkpoint.untrained(Config.create("best"), problem.space, problem.words, FEATURES, None), ALONE)
+    trainer.model.observe(*problem.batch(8 * BATCH))
+    default = partial(trainer.step, *problem.batch())
+    # One layout at a time, since each takes gigabytes.
+    turns = [
+        in_turns({"plain": written_out_step(problem, layout), "default": default}, rounds) for layout in ("coo", "csr")
+    ]
+    least = min(turns, key=lambda seconds: seconds["plain"] / seconds["default"])
+    return {
+        "default_step_speedup": least["plain"] / least["default"],
+        "default_step_seconds": least["default"],
+        "written_out_step_seconds": least["plain"],
+    }
+
+
+def validation(size: Size, rows: int, epochs: int, rounds: int) -> Figures:
+    """The protocol's figures from the features, against only the multiplications that embedded pairs would need."""
+    world = Simulation.of(size, rows)
+    model, (features, labels) = world.trained(epochs).checkpoint.model, world.validation()
+    product = evaluation_product(Problem.of(size, ALONE), len(labels))
+    seconds = in_turns({"product": product, "validation": partial(evaluate_model, model, features, labels)}, rounds)
+    return {
+        "validation_over_product": seconds["validation"] / seconds["product"],
+        "validation_seconds": seconds["validation"],
+        "validation_best_seen": evaluate_model(model, features, labels).best_seen or 0,
+    }
+
+
+def prediction(size: Size, rows: int, epochs: int, rounds: int) -> Figures:
+    """The best five pairs with their probabilities, one feature row a call, against a scan of every pair."""
+    world = Simulation.of(size, rows)
+    pruned = world.trained(epochs)
+    plain = Predictor(replace(pruned.checkpoint), device="cpu")
+    vars(plain._contest)["search"] = Scan(plain.checkpoint.model, torch.arange(size.pairs))
+    samples = world.validation()[0].split(1)
+
+    def answers(predictor: Predictor) -> Job:
+        stream = (predictor.predict_features(samples[call % len(samples)], topk=TOP) for call in range(2**62))
+        return partial(next, stream)
+
+    expected, found = (side.predict_features(samples[0], topk=TOP)[0].choices for side in (plain, pruned))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.state, ours.object) == (theirs.state, theirs.object)
+        torch.testing.assert_close(ours.probability, theirs.probability, rtol=1e-4, atol=0)
+    seconds = in_turns({"plain": answers(plain), "pruned": answers(pruned)}, rounds)
+    return {
+        "prediction_speedup": seconds["plain"] / seconds["pruned"],
+        "prediction_seconds": seconds["pruned"],
+        "scanned_prediction_seconds": seconds["plain"],
+    }
+
+
+def whole_run(size: Size, rows: int) -> Figures:
+    """Feasibility, an epoch, validation with calibration, saving, loading, and predicting 1,000 rows.
+
+    The peak is this process', with its imports and the features.
+    """
+    world, started = Simulation.of(size, rows), time.perf_counter()
+    world.trained(epochs=1).predict_features(world.validation()[0][:1000], topk=TOP)
+    return {"seconds": time.perf_counter() - started, "peak_gib": peak_resident_bytes() / 2**30}

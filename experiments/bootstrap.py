@@ -1,0 +1,55 @@
+"""A paired bootstrap of the AUC, which draws whole photos, since the crops of one photo are not independent."""
+
+import math
+from collections.abc import Sequence
+from statistics import mean
+
+import torch
+from torch import Tensor
+
+from cocge_pyg import CompositionMetric
+from cocge_pyg.datasets import FeatureDataset
+from cocge_pyg.models import CompositionModel
+
+_ROWS_AT_ONCE = 128
+
+
+class Outcomes:
+    """All that the top-1 protocol needs of a model on a split, so that any sample of its rows is quick to score.
+
+    The four columns are the best seen pair, any other seen pair, the best unseen pair, and any other unseen pair.
+    """
+
+    @torch.no_grad()
+    def __init__(self, model: CompositionModel, data: FeatureDataset) -> None:
+        seen, candidates = data.space.seen_mask, data.candidates.nonzero()[:, 0]
+        self.scores, is_best = torch.full((len(data), 4), -math.inf), torch.zeros(len(data), dtype=torch.bool)
+        for rows in torch.arange(len(data)).split(_ROWS_AT_ONCE):
+            for column, ids in (0, candidates[seen[candidates]]), (2, candidates[~seen[candidates]]):
+                self.scores[rows, column], places = model(data.features[rows], ids).max(dim=1)
+                is_best[rows] |= ids[places] == data.labels[rows]
+        self.target = 2 * ~seen[data.labels] + ~is_best
+
+    def auc(self, rows: Tensor) -> float:
+        metric = CompositionMetric(torch.tensor([True, True, False, False]))
+        metric.update(self.scores[rows], self.target[rows])
+        return metric.compute().auc or 0
+
+
+def resamples(photos: Sequence[str], count: int) -> list[Tensor]:
+    """Rows for each of ``count`` draws, with replacement, of as many photos as there are."""
+    number = {photo: index for index, photo in enumerate(dict.fromkeys(photos))}
+    of_row, generator = torch.tensor([number[photo] for photo in photos]), torch.Generator().manual_seed(0)
+    draws = torch.randint(len(number), (count, len(number)), generator=generator)
+    return [torch.repeat_interleave(draw.bincount(minlength=len(number))[of_row]) for draw in draws]
+
+
+def resampled_aucs(seeds: Sequence[Outcomes], samples: Sequence[Tensor]) -> Tensor:
+    """The mean over the seeds, for each sample."""
+    return torch.tensor([mean(seed.auc(rows) for seed in seeds) for rows in samples])
+
+
+def interval(differences: Tensor) -> str:
+    """The middle 95%."""
+    low, high = differences.quantile(torch.tensor([0.025, 0.975])).tolist()
+    return f"{low:+.2f} to {high:+.2f}"

@@ -1,0 +1,76 @@
+"""The defaults on a large open world with a given split, and what each use of the graph adds to the same heads."""
+
+import logging
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+from bootstrap import Outcomes, interval, resampled_aucs, resamples
+from runner import World, all_trained, argument_parser, run_script, summary, write_table
+
+from cocge_pyg import Checkpoint, Config, evaluate
+from cocge_pyg.datasets import FeatureDataset
+from cocge_pyg.scripting import parse_assignments, read_log
+
+WORLDS: tuple[World, ...] = ("open", "closed")
+DEFAULTS = "the defaults"
+ROWS: dict[str, dict[str, object]] = {
+    DEFAULTS: {},
+    "without link prediction": {"link_prior": False},
+    "without tied classifiers": {"word_weight": 0},
+    "without both": {"link_prior": False, "word_weight": 0},
+    "without whitening": {"whiten": 0},
+    "with Co-CGE's cosine": {"graph_weight": 0.25},
+    "cocge-plus": {"model": "cocge-plus"},
+}
+
+
+def figures(run: Path, split: str) -> dict[str, float | None]:
+    opened, closed = (evaluate(run, split=split, world=world) for world in WORLDS)
+    assert opened.deployed is not None
+    return {
+        "open_auc": opened.metrics.auc,
+        "closed_auc": closed.metrics.auc,
+        "predict": opened.deployed.pair.percent,
+        "calibration_error": opened.deployed.calibration_error,
+        "epoch_seconds": median(row["seconds"] for row in read_log(run)),
+    }
+
+
+def photos_of(table: Path, images: list[Path]) -> list[str]:
+    labels = pd.read_csv(table, dtype=str, keep_default_na=False)
+    paths = [(table.parent / image).resolve() for image in labels["image"]]
+    photo = dict(zip(paths, labels.get("group", labels["image"]), strict=True))
+    return [photo[path.resolve()] for path in images]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, data="a CSV file of labels, whose column group names each crop's photo")
+    parser.add_argument("--split", default="test", help="val, while you choose settings")
+    parser.add_argument("--rows", nargs="*", choices=ROWS, default=[*ROWS], help="beside the defaults")
+    parser.add_argument("--resamples", type=int, default=1000)
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    args = parser.parse_args()
+    # A resample can have scores that lie close together, and would warn each time.
+    logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
+    table, of_defaults = [], {}
+    for name in dict.fromkeys([DEFAULTS, *args.rows]):
+        config = Config.create("best", split_seed=0, **ROWS[name] | parse_assignments(args.set))
+        runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
+        results = [figures(run, args.split) for run in runs]
+        line: dict[str, object] = {"model": name}
+        for figure in results[0]:
+            line |= summary(figure, [result[figure] for result in results])
+        for world in WORLDS:
+            data = FeatureDataset.of_run(runs[0], args.split, world=world)
+            samples = resamples(photos_of(args.data, data.paths), args.resamples)
+            aucs = resampled_aucs([Outcomes(Checkpoint.load(run).model, data) for run in runs], samples)
+            gains = of_defaults.setdefault(world, aucs) - aucs
+            line[f"{world}_gain_of_defaults"] = "" if name == DEFAULTS else interval(gains)
+        table.append(line)
+        caption = f"On the {args.split} split. A gain is a 95% interval from {args.resamples:,} draws of the photos."
+        write_table(args.out / "open_world.csv", table, caption=caption)
+
+
+if __name__ == "__main__":
+    run_script(main)
