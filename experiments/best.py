@@ -1,6 +1,7 @@
 """The preset best on UT-Zappos, beside other methods on the same features, and without each of its parts."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 from statistics import mean
 
@@ -11,14 +12,14 @@ from cocge_pyg import Config, Metrics, evaluate, evaluate_zero_shot
 from cocge_pyg.scripting import parse_assignments, read_log
 
 WORLDS: tuple[World, ...] = ("open", "closed")
-BEST, LAST_LAYER = "best", "best, with the last layer alone"
+BEST = "best"
 ROWS: dict[str, dict[str, object]] = {
     BEST: {},
     "best, without the prior in training": {"adjustment": 0},
     "best, without whitening": {"whiten": 0},
     "best, without tied classifiers": {"word_weight": 0},
-    LAST_LAYER: {"pooled_layers": [12]},
     "cocge-plus": {"model": "cocge-plus"},
+    "cocge-plus, with the last layer alone": {"model": "cocge-plus", "pooled_layers": [12]},
 }
 PAPERS = {"CompCos": "compcos", "the paper's Co-CGE": "cocge"}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}
@@ -41,9 +42,9 @@ def measured(name: str, run: Path, splits: Sequence[str], is_first: bool) -> Ite
     """The run's own row, and one that needs only its features."""
     cells = [(split, world) for split in splits for world in WORLDS]
     yield name, {(split, world): evaluate(run, split=split, world=world).metrics for split, world in cells}
-    if name in (BEST, LAST_LAYER) and is_first:  # The fit has no seed.
+    if name == BEST and is_first:  # The fit has no seed.
         linear = TwoClassifiers(run)
-        yield name.replace(BEST, "two linear classifiers"), {cell: linear.evaluate(*cell) for cell in cells}
+        yield "two linear classifiers", {cell: linear.evaluate(*cell) for cell in cells}
 
 
 def main() -> None:
@@ -51,14 +52,14 @@ def main() -> None:
     parser.add_argument("--splits", nargs="+", default=["val", "test"], help="val alone, while you choose settings")
     parser.add_argument("--zero-shot", action="store_true", help="add SigLIP without training, on the last split")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    parser.add_argument("--rows", nargs="+", choices=[*ROWS, *PAPERS], help="measure only these, and keep the others")
     args = parser.parse_args()
     rows, results = configs(parse_assignments(args.set)), dict[str, list[Figures]]()
     late: dict[str, list[float]] = {}
-    for name, config in rows.items():
-        runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
+    for name in args.rows or rows:
+        runs = all_trained(args.data, [rows[name].updated(seed=seed) for seed in args.seeds], args)
         # The kept epoch is the luckiest on validation data, which flatters a noisy recipe.
-        if config.world == "open":
-            late[name] = [mean(row["auc"] for row in read_log(run)[-5:]) for run in runs]
+        late[name] = [mean(row["auc"] for row in read_log(run)[-5:]) for run in runs]
         for run in runs:
             for row, figures in measured(name, run, args.splits, run == runs[0]):
                 results.setdefault(row, []).append(figures)
@@ -70,14 +71,11 @@ def main() -> None:
     table = []
     for name, seeds in results.items():
         line: dict[str, object] = {"method": name} | summary("val_open_last_5_epochs", late.get(name, []))
-        for cell in results[BEST][0]:
+        for cell in product(args.splits, WORLDS):
             line |= summary("_".join(cell), [figures[cell].auc for figures in seeds if cell in figures])
         table.append(line)
-    write_table(
-        args.out / "best.csv",
-        table,
-        caption="AUC. Training and the choice of the epoch are in the open world, unless a row says otherwise.",
-    )
+    caption = "AUC. Training and the choice of the epoch are in the open world."
+    write_table(args.out / "best.csv", table, caption=caption, keep_others=bool(args.rows))
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def main() -> None:
             line[f"{world}_gain_of_defaults"] = "" if name == DEFAULTS else interval(gains)
         table.append(line)
         caption = f"On the {args.split} split. A gain is a 95% interval from {args.resamples:,} draws of the photos."
-        write_table(args.out / "open_world.csv", table, caption=caption)
+        write_table(args.out / "open_world.csv", table, caption=caption, keep_others=args.rows != [*ROWS])
 
 
 if __name__ == "__main__":

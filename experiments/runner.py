@@ -1,6 +1,7 @@
 """What the experiment scripts share: arguments, runs that are trained once, and result tables."""
 
 import argparse
+import csv
 import hashlib
 import json
 import logging
@@ -113,8 +114,14 @@ def summary(name: str, values: Sequence[float | None]) -> dict[str, object]:
     }
 
 
-def write_table(path: Path, rows: Sequence[Row], *, caption: str = "") -> None:
-    """Write the CSV file, and the same table as Markdown beside it."""
+def write_table(path: Path, rows: Sequence[Row], *, caption: str = "", keep_others: bool = False) -> None:
+    """Write the CSV file, and the same table as Markdown beside it.
+
+    With ``keep_others``, the file's rows stay unless a new one has the same first cell.
+    """
+    if keep_others and path.exists():
+        stored: list[Row] = [*csv.DictReader(path.read_text(encoding="utf-8").splitlines())]
+        rows = [*{next(iter(row.values())): row for row in [*stored, *rows]}.values()]
     if not rows:
         print(f"There is nothing to write to {path}.")
         return

@@ -128,7 +128,7 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 10
+    assert len(rows) == 9
     assert all(float(row["test_open"]) <= 100 for row in rows.values())
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
