@@ -20,6 +20,7 @@ import torch
 import torch.distributed as dist
 from PIL import Image
 from torch import Tensor
+from torch.multiprocessing.spawn import spawn
 
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.hub import quiet_transformers
@@ -66,7 +67,7 @@ def measure_two_ranks(*, quick: bool = False, clock: Callable[[], float] = time.
     layers, photos = (4, 48) if quick else (12, 192)
     with tempfile.TemporaryDirectory() as name:
         save_dinov2(Path(name), layers)
-        torch.multiprocessing.spawn(_rank, (Path(name), draw_photos(Path(name), photos), clock), nprocs=2)
+        spawn(_rank, (Path(name), draw_photos(Path(name), photos), clock), nprocs=2)
         return {"two_rank_time_ratio": float((Path(name) / "ratio").read_text())}
 
 

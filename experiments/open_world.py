@@ -7,6 +7,7 @@ from statistics import median
 import pandas as pd
 from bootstrap import Outcomes, interval, resampled_aucs, resamples
 from runner import World, all_trained, argument_parser, run_script, summary, write_table
+from torch import Tensor
 
 from cocge_pyg import Checkpoint, Config, evaluate
 from cocge_pyg.datasets import FeatureDataset
@@ -53,7 +54,7 @@ def main() -> None:
     args = parser.parse_args()
     # A resample can have scores that lie close together, and would warn each time.
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
-    table, of_defaults = [], {}
+    table, of_defaults = [], dict[str, Tensor]()
     for name in dict.fromkeys([DEFAULTS, *args.rows]):
         config = Config.create("best", split_seed=0, **ROWS[name] | parse_assignments(args.set))
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)

@@ -134,7 +134,7 @@ def test_the_feasibility_benchmark_ranks_a_splits_unseen_pairs(tmp_path):
     vectors = zip([*space.states, *space.objects], torch.cat(words).tolist(), strict=True)
     (tmp_path / "words.txt").write_text("\n".join(" ".join([name, *map(str, row)]) for name, row in vectors))
     found = measure(tmp_path, "val", [], None)
-    assert found["chance"] == pytest.approx(100 / (1 + (~feasible).sum() / len(unseen[::2])), abs=0.01)
+    assert found["chance"] == pytest.approx(100 / (1 + int((~feasible).sum()) / len(unseen[::2])), abs=0.01)
     assert min(found["estimate_feasibility"], found["a GraphSAGE link predictor"]) > 80
 
 

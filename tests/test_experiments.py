@@ -133,15 +133,13 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
 
-def test_the_bootstrap_keeps_the_protocols_auc_and_draws_whole_photos(finished, monkeypatch):
+def test_the_bootstrap_keeps_the_protocols_auc_and_draws_whole_photos(own_run, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     from bootstrap import Outcomes, resamples
 
-    data, expected = FeatureDataset.of_run(finished.folder), evaluate(finished.folder).metrics.auc
+    data, expected = FeatureDataset.of_run(own_run), evaluate(own_run).metrics.auc
     assert expected > 0
-    assert Outcomes(Checkpoint.load(finished.folder).model, data).auc(torch.arange(len(data))) == pytest.approx(
-        expected
-    )
+    assert Outcomes(Checkpoint.load(own_run).model, data).auc(torch.arange(len(data))) == pytest.approx(expected)
     counts = torch.stack([rows.bincount(minlength=4) for rows in resamples("abac", 20)])
     assert torch.equal(counts[:, 0], counts[:, 2])
     assert (counts[:, 1:].sum(dim=1) == 3).all()

@@ -81,7 +81,7 @@ class _Side:
         self.share = self.spread[:, 0] / self.spread.sum()
         self.seen = _sparse(own, partners, torch.ones(len(own)), size)
         self.relations = [
-            _sparse(*graph[kind].edge_index.flip(0), graph[kind].edge_attr, (size[0], size[0]))
+            _sparse(graph[kind].edge_index[1], graph[kind].edge_index[0], graph[kind].edge_attr, (size[0], size[0]))
             for kind in graph.edge_types
             if kind[0] == kind[2] == side
         ]

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch_geometric.data import HeteroData
@@ -128,7 +127,7 @@ def _log_odds(space: CompositionSpace, states: Tensor, objects: Tensor, counts: 
 
 
 def _row_blocks(rows: Tensor, columns: int) -> tuple[Tensor, ...]:
-    return rows.split(max(1, _BLOCK_CELLS // columns))
+    return tuple(rows.split(max(1, _BLOCK_CELLS // columns)))
 
 
 def _fold(
@@ -188,12 +187,14 @@ class _Ensemble(nn.Module):
         """``[N, D]`` -> ``[members, N]``."""
         inputs = (evidence - self.mean) / self.deviation
         units = torch.tanh(torch.addmm(self.offset, inputs, self.first))
-        return (inputs @ self.linear + units @ torch.block_diag(*self.second).T).T
+        log_odds: Tensor = inputs @ self.linear + units @ torch.block_diag(*self.second).T
+        return log_odds.T
 
     def fit(self) -> bool:
         """Train, and say whether the hidden pairs were found more often than by chance."""
         judged = (torch.arange(_FOLDS) % _MEMBERS == torch.arange(_MEMBERS)[:, None])[..., None]
-        shares = F.normalize(self.is_hidden * ~judged, p=1, dim=(1, 2))
+        shares = self.is_hidden * ~judged
+        shares /= shares.sum(dim=(1, 2), keepdim=True)
         pairs = float(self.is_hidden.sum())
         optimizer = torch.optim.Adam(self.parameters(), _RATE)
         with torch.enable_grad():

@@ -74,7 +74,8 @@ class Preprocessing:
             torch.tensor([255 * value for value in values] * pixels.shape[2], device=pixels.device)
             for values in (self.mean, self.std)
         )
-        return (pixels.flatten(2).float() - mean).div_(std).unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
+        rows: Tensor = (pixels.flatten(2).float() - mean).div_(std).unflatten(2, (-1, 3))
+        return rows.permute(0, 3, 1, 2)
 
     def _with_border(self, image: Image.Image) -> Image.Image:
         width, height = (max(1, round(side / (max(image.size) / self.resize))) for side in image.size)

@@ -56,10 +56,10 @@ def fit_calibration(
         return Calibration(bias=0, temperature=1, unseen_share=None).for_share(share)
     weights = torch.where(is_unseen, share / is_unseen.sum(), (1 - share) / (~is_unseen).sum()).double()
     fits: dict[float, tuple[float, float]] = {}
-    temperature, step = spread / 8, 2.0
+    temperature, step, totals_at = spread / 8, 2.0, search.totals(features)
     for _ in range(_MOST_TEMPERATURE_ROUNDS):  # The loss has one minimum: walk towards it, then close in.
         grid = [value for value in (temperature / step, temperature, temperature * step) if value not in fits]
-        for value, totals in zip(grid, search.totals(features, grid), strict=True):
+        for value, totals in zip(grid, totals_at(grid) if grid else (), strict=True):
             fits[value] = _fit_shift(true / value, totals, is_unseen, weights, free=has_both)
         temperature = min(fits, key=lambda value: fits[value][0])
         if min(fits) < temperature < max(fits) and (step := step**0.5) < _FINEST_STEP:

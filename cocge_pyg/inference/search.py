@@ -1,7 +1,7 @@
 """Search a model's scores over a set of candidates: by scoring all of them, or by pruning where that is exact."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,6 +15,8 @@ from cocge_pyg.nn.embedder import Scorer
 
 _BLOCK_SCORES = 2**20
 _BLOCK_COLUMNS = 8192
+
+Totals = Callable[[Sequence[float]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class Search(Protocol):
     def best(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Scores and ids ``[B, 2, k]`` of the best seen (0) and the best unseen (1) candidates."""
 
-    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
-        """``[T, B, 2]``: the log-sum-exp of score / temperature over the seen and over the unseen candidates."""
+    def totals(self, features: Tensor) -> Totals:
+        """A map from T temperatures to ``[T, B, 2]``: the seen and the unseen candidates' log-sum-exp of score / it."""
 
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
         """All that an answer needs."""
@@ -75,9 +77,9 @@ class Scan:
         return _stacked(tops)
 
     @torch.no_grad()
-    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+    def totals(self, features: Tensor) -> Totals:
         score = self.model.scorer(features)
-        return torch.stack([_totals(score, group, features, temperatures) for group in self.groups], dim=2)
+        return lambda grid: torch.stack([_totals(score, group, features, grid) for group in self.groups], dim=2)
 
     @torch.no_grad()
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
@@ -117,13 +119,18 @@ class _Pruned:
         return _stacked([seen, self.unseen.best(*logits, k)])
 
     @torch.no_grad()
-    def totals(self, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+    def totals(self, features: Tensor) -> Totals:
         logits = self.model._factor_logits(features)
-        seen = _totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
-        totals = torch.stack([seen, seen], dim=2)
-        for at, temperature in enumerate(temperatures):
-            totals[at, :, 1] = self.unseen.log_sums(*logits, temperature, seen[at], both=False)[0].logsumexp(dim=1)
-        return totals
+
+        def at(temperatures: Sequence[float]) -> Tensor:
+            seen = _totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
+            unseen = [
+                self.unseen.log_sums(*logits, temperature, beside, both=False)[0].logsumexp(dim=1)
+                for temperature, beside in zip(temperatures, seen, strict=True)
+            ]
+            return torch.stack([seen, torch.stack(unseen)], dim=2)
+
+        return at
 
     @torch.no_grad()
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
@@ -144,6 +151,7 @@ def _stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:
     return torch.stack([top.scores for top in tops], dim=1), torch.stack([top.ids for top in tops], dim=1)
 
 
+@torch.no_grad()
 def _totals(score: Scorer, ids: Tensor, features: Tensor, temperatures: Sequence[float]) -> Tensor:
     totals = torch.full((len(temperatures), len(features)), -math.inf, dtype=torch.float64, device=features.device)
     for block in blocks(ids, len(features)):

@@ -158,7 +158,7 @@ class CoCGEPrior(CompositionModel):
         true = (by_state.gather(1, states) + by_object.gather(1, objects))[:, 0] + seen_prior[
             self.seen_position(labels)
         ]
-        loss = (softmax.log_total(by_state, by_object) - true).mean()
+        loss: Tensor = (softmax.log_total(by_state, by_object) - true).mean()
         return loss if self.cosines is None else loss + self._branch().loss(hidden, labels)
 
     def scorer(self, features: Tensor) -> Scorer:

@@ -22,9 +22,10 @@ class CosineBranch(CoCGE):
     ) -> None:
         # Runs do not store these, so they must not follow Co-CGE's defaults.
         fixed: dict[str, Any] = {"dropout": 0.5, "dropout_on": "primitives", "rho_mix": "mean", "similarity": "cosine"}
-        words = _WORD_LENGTH * states, _WORD_LENGTH * objects
-        super().__init__(space, *words, settings["embedding"], **fixed, **settings)
-        self.head = nn.Linear(width, settings["embedding"])
+        super().__init__(
+            space, _WORD_LENGTH * states, _WORD_LENGTH * objects, settings["embedding"], **fixed, **settings
+        )
+        self.head = nn.Sequential(nn.Linear(width, settings["embedding"]))
 
     def take_related(self, knowledge: Knowledge) -> None:
         self.graph.set_extra_edges(knowledge.edges(self.space))

@@ -1,6 +1,7 @@
 """The optimisation loop and its state. It knows no model by name, and no file."""
 
 import math
+import warnings
 from collections.abc import Iterable
 
 import torch
@@ -90,7 +91,9 @@ class Trainer:
     @torch.no_grad()
     def _check_scores(self, features: Tensor, epoch: int) -> None:
         """No loss follows the last step, which may leave weights that are finite but overflow."""
-        scores = self.model.eval()(features, self.model.seen_ids[:_PAIRS_IN_A_CHECK])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*end_epoch")  # It is about to be called.
+            scores = self.model.eval()(features, self.model.seen_ids[:_PAIRS_IN_A_CHECK])
         self.model.train()
         _check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 

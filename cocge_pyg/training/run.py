@@ -129,7 +129,7 @@ def _as_of(row: Record, checkpoint: Checkpoint) -> Checkpoint:
     return replace(
         checkpoint,
         epoch=row["epoch"],
-        bias=row.get("calibration_bias", row["bias"]),
+        bias=row["calibration_bias" if "calibration_bias" in row else "bias"],
         threshold=row["threshold"],
         calibration_temperature=row["calibration_temperature"],
         unseen_share=row.get("unseen_share"),

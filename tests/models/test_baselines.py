@@ -262,7 +262,7 @@ def test_sage_is_pygs_where_all_weights_are_one(words):
 
 def test_a_users_encoder_is_chosen_by_name(monkeypatch):
     monkeypatch.setattr(encoders, "_BUILDERS", dict(encoders._BUILDERS))
-    with pytest.raises(CocgeError, match="register_encoder"):
+    with pytest.raises(CocgeError, match="--import FILE_OR_MODULE"):
         make_model(SPACE, encoder="linear")
 
     @register_encoder("linear")

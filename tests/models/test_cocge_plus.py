@@ -54,7 +54,7 @@ def test_a_constant_channel_stays_harmless(constant):
 
 def test_a_new_name_with_an_old_ones_word_gets_nearly_its_classifier():
     space, words = make_space(9, 4), torch.randn(13, 32)
-    old = Predictor(Checkpoint.untrained(Config.create("best"), space, words, FEATURES, None), device="cpu")
+    old = Predictor(Checkpoint.untrained(Config.create(model="cocge-plus"), space, words, FEATURES, None), device="cpu")
     rows = old.extended(states=["z"], vectors={"z": words[2]}).checkpoint.model.state_head.weight
     assert torch.equal(rows[:9], old.checkpoint.model.state_head.weight)
     assert F.cosine_similarity(rows[9], rows[2] - rows[:9].mean(dim=0), dim=0) > 0.95
@@ -77,7 +77,7 @@ def test_the_rate_halves_by_steps_also_across_a_resume(shapes, tmp_path, monkeyp
     assert figures(train(shapes, tmp_path / "parts", config.updated(epochs=3), resume=True).history) == figures(
         whole.history
     )
-    assert [math.log2(1e-3 / rate) * 40 for rate in rates] == pytest.approx(range(len(rates)))
+    assert [math.log2(config.lr / rate) * 40 for rate in rates] == pytest.approx(range(len(rates)))
 
 
 def test_a_huge_channel_does_not_flatten_the_others():
@@ -98,7 +98,9 @@ def test_a_prior_scales_a_pairs_odds():
 
 def test_a_new_name_does_not_depend_on_its_company_and_needs_two_old_ones():
     vectors = {name: torch.randn(8) for name in "vwx"}
-    old = Predictor(Checkpoint.untrained(Config.create("best"), make_space(3, 1), torch.randn(4, 8), FEATURES, None))
+    old = Predictor(
+        Checkpoint.untrained(Config.create(model="cocge-plus"), make_space(3, 1), torch.randn(4, 8), FEATURES, None)
+    )
     alone, together = (old.extended(states=[*names], vectors=vectors).checkpoint.model for names in ("v", "vwx"))
     assert_close(alone.graph.state_features[3], together.graph.state_features[3])
     with pytest.raises(CocgeError, match="knows one object only"):
