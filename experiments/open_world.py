@@ -59,7 +59,7 @@ def main() -> None:
         config = Config.create("best", split_seed=0, **ROWS[name] | parse_assignments(args.set))
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
         results = [figures(run, args.split) for run in runs]
-        line: dict[str, object] = {"model": name}
+        line: dict[str, object] = {"model": name, "seeds": len(runs)}
         for figure in results[0]:
             line |= summary(figure, [result[figure] for result in results])
         for world in WORLDS:

@@ -12,7 +12,7 @@ from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 logger = logging.getLogger(__name__)
 
 _NEUTRAL = (
-    "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all count alike and have "
+    "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all have "
     "the feasibility 0. If you know better, train with the settings prior or impossible."
 )
 

@@ -24,11 +24,14 @@ def estimate_unseen_share(counts: Tensor) -> float:
     return bounded_share(int((counts == 1).sum()) / max(1, int(counts.sum())))
 
 
-def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor) -> Tensor:
+def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, independent: bool = False) -> Tensor:
     """``[S, O]`` log probabilities, from the seen pairs' ``counts [K]`` and the feasibility ``rho [S, O]``.
 
     The unseen pairs divide their estimated share by their feasibility. Each seen pair gives up the same part of an
     image to pay for it, which leaves a pair that occurred once with much less than one image's worth.
+
+    Link prediction knows how common each name is. Where rho is not from it, ``independent`` also makes an unseen pair
+    as likely as the product of its two names' shares.
     """
     counts, share = counts.clamp(min=1), estimate_unseen_share(counts)
     once, twice = (int((counts == times).sum()) for times in (1, 2))
@@ -37,5 +40,18 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor) -> Tens
     average = math.log(share / max(1, space.grid_size - len(counts)))
     # A feasibility near 1 means "as plausible as a seen pair", and must not drown all others.
     most = max(math.log((1 - share) / len(counts)), average + _LEAST_HEADROOM)
-    unseen = log_odds_of(rho).flatten().add_(average).clamp_(max=most)
-    return unseen.index_copy_(0, space.seen_ids.to(rho.device), seen.to(unseen)).view(space.shape)
+    unseen, seen_ids = log_odds_of(rho).flatten().add_(average).clamp_(max=most), space.seen_ids.to(rho.device)
+    if independent and len(counts) < space.grid_size:
+        by_state, by_object = (
+            _log_counts(names, counts.to(rho), size)
+            for names, size in zip(space.factorize(seen_ids), space.shape, strict=True)
+        )
+        product = (by_state[:, None] + by_object).flatten().index_fill_(0, seen_ids, -math.inf)
+        unseen += product.sub_(product.logsumexp(dim=0) - math.log(space.grid_size - len(counts)))
+    return unseen.index_copy_(0, seen_ids, seen.to(unseen)).view(space.shape)
+
+
+def _log_counts(names: Tensor, counts: Tensor, size: int) -> Tensor:
+    """A name that has no pair, such as one that was added after training, is taken to be an average one."""
+    logs = counts.new_zeros(size).index_add_(0, names, counts).log_()
+    return logs.where(logs.isfinite(), logs[logs.isfinite()].mean().nan_to_num())

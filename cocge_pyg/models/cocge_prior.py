@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.core.links import estimate_feasibility
+from cocge_pyg.core.links import estimate_feasibility, feasibility_is_neutral
 from cocge_pyg.core.pair_prior import log_pair_prior
 from cocge_pyg.core.rho import check_primitive_rows
 from cocge_pyg.core.separable import GridSoftmax, separable_scorer
@@ -25,6 +25,8 @@ from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
 logger = logging.getLogger(__name__)
 
 _GELU_DEVIATION = 0.6
+# Among few names a word has no near neighbour to learn from, and a tie only adds noise.
+_NAMES_FOR_A_FULL_TIE = 300
 
 
 class _HalfGELU(nn.Module):
@@ -47,8 +49,10 @@ class CoCGEPrior(CompositionModel):
         input_dropout, head_dropout: Before and after it.
         standardise: Whether frozen features get the mean 0 and the deviation 1.
         whiten: How many directions of the standardised features are kept and scaled alike. 0 leaves them as they are.
-        word_weight: How strongly the classifiers of names with like words are tied. 0 leaves them apart.
-        link_prior: Whether unseen pairs get their prior from :func:`estimate_feasibility`, or all the same one.
+        word_weight: How strongly the classifiers of names with like words are tied, in a factor of 300 names or more.
+            With fewer it is scaled down, and 0 leaves them apart.
+        link_prior: Whether unseen pairs get their prior from :func:`estimate_feasibility`, or only from how common
+            their two names are.
         adjustment: The prior's weight in the training loss.
         graph_weight: Above 0, Co-CGE's graph is trained as well, and this share of its logit is added to the score.
             The score is then not separable, and every pair must be scored.
@@ -99,16 +103,17 @@ class CoCGEPrior(CompositionModel):
         check_primitive_rows(space, state_features, object_features)
         self.standardise, self.link_prior = standardise, link_prior
         self.adjustment, self.graph_weight = adjustment, graph_weight
-        states, objects = (
-            directions_from_mean(words.detach(), known.unique())
-            for words, known in zip((state_features, object_features), space.factorize(space.seen_ids), strict=True)
-        )
+        known = [names.unique() for names in space.factorize(space.seen_ids)]
+        states, objects = map(directions_from_mean, (state_features.detach(), object_features.detach()), known)
         self.whitening = Whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
         self.shared = nn.Sequential(
             Dropout(input_dropout), nn.Linear(inputs, width), nn.LayerNorm(width), _HalfGELU(), Dropout(head_dropout)
         )
-        self.state_head, self.object_head = (WordClassifier(width, words, word_weight) for words in (states, objects))
+        self.state_head, self.object_head = (
+            WordClassifier(width, words, word_weight * min(1, len(names) / _NAMES_FOR_A_FULL_TIE))
+            for words, names in zip((states, objects), known, strict=True)
+        )
         self.register_constant("words", torch.cat([states, objects]))
         self.register_buffer("mean", torch.zeros(feature_dim))
         self.register_buffer("deviation", torch.ones(feature_dim))
@@ -195,12 +200,15 @@ class CoCGEPrior(CompositionModel):
         return hidden
 
     def _prior(self) -> Tensor:
-        return self.derived("prior", lambda: log_pair_prior(self.space, self.counts, self.feasibility()))
+        return self.derived("prior", lambda: self._prior_from(self.feasibility()))
 
     def _training_prior(self) -> tuple[GridSoftmax, Tensor]:
         """The training images did not follow the user's knowledge, so only the predictions do."""
-        prior = log_pair_prior(self.space, self.counts, self.rho).mul_(self.adjustment)
+        prior = self._prior_from(self.rho).mul_(self.adjustment)
         return GridSoftmax(prior), prior.take(self.seen_ids)
+
+    def _prior_from(self, rho: Tensor) -> Tensor:
+        return log_pair_prior(self.space, self.counts, rho, independent=feasibility_is_neutral(self.space, self.rho))
 
     def _branch(self) -> CosineBranch:
         assert self.cosines is not None

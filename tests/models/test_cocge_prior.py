@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cocge_pyg import Config, Knowledge, estimate_feasibility, fit
+from cocge_pyg import CompositionSpace, Config, Knowledge, estimate_feasibility, fit
 from cocge_pyg.core.pair_prior import log_pair_prior
 from cocge_pyg.models import create_model, model_options
 from cocge_pyg.nn.whitening import Whitening
@@ -22,12 +22,14 @@ def test_the_score_and_the_loss_equal_a_plain_softmax_over_the_grid():
     features, labels = make_batch(model.space)
     hidden = model.shared((features - model.mean) / model.deviation @ model.whitening.matrix)
     by_state, by_object = (
-        F.linear(hidden, head.own.weight + 2 * head.words @ head.shared.weight.T, head.own.bias)
+        F.linear(hidden, head.own.weight + 2 * len(head.words) / 300 * head.words @ head.shared.weight.T, head.own.bias)
         for head in (model.state_head, model.object_head)
     )
-    scores = (by_state[:, :, None] + by_object[:, None] + log_pair_prior(model.space, model.counts, model.rho)).flatten(
-        1
-    )
+    scores = (
+        by_state[:, :, None]
+        + by_object[:, None]
+        + log_pair_prior(model.space, model.counts, model.rho, independent=True)
+    ).flatten(1)
     assert_close(model(features), scores)
     fast, plain = model.loss(features, labels), F.cross_entropy(scores, labels)
     assert_close(fast, plain)
@@ -41,6 +43,13 @@ def test_its_feasibility_is_link_prediction_unless_that_is_turned_off():
     unseen = ~space.seen_mask.view(space.shape)
     assert model.feasibility()[feasible & unseen].mean() > model.feasibility()[~feasible].mean() + 0.5
     assert not without.feasibility()[unseen].any()
+
+
+def test_without_link_prediction_unseen_pairs_follow_their_names_shares():
+    space = CompositionSpace("ab", "xyz", torch.tensor([0, 1, 2, 3]))
+    prior = log_pair_prior(space, torch.tensor([5.0, 6, 2, 7]), space.seen_mask.view(2, 3).float(), independent=True)
+    assert_close(prior[1, 1:].exp(), 0.02 * torch.tensor([6, 2]) / 8)
+    assert prior.exp().sum() == pytest.approx(1)
 
 
 def test_a_users_prior_moves_the_answers_and_leaves_training_alone():
