@@ -15,7 +15,7 @@ STEPS, RATE, DECAY = 100, 0.01, 1e-3
 class LinkNetwork(nn.Module):
     """Two GraphSAGE layers. A pair's score is the product of its names' embeddings, plus their log degrees."""
 
-    def __init__(self, words: int, shape: tuple[int, int]) -> None:
+    def __init__(self, words: int, shape: tuple[int, ...]) -> None:
         super().__init__()
         self.shape, self.degree_weights = list(shape), nn.Parameter(torch.ones(2))
         self.inputs = nn.ModuleList(nn.Linear(words, WIDTH) for _ in shape)

@@ -7,6 +7,7 @@ from . import nn as nn
 from . import scripting as scripting
 from ._utils.plugins import import_plugin as import_plugin
 from .config.settings import Config as Config
+from .core.factor_graph import build_factor_graph as build_factor_graph
 from .core.graph import AddEdges as AddEdges
 from .core.graph import ApplyFeasibility as ApplyFeasibility
 from .core.graph import EdgeType as EdgeType

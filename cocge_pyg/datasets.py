@@ -39,6 +39,8 @@ def load_splits(data: DataSource, config: Config | None = None) -> Splits:
 def load_word_vectors(data: DataSource, config: Config | None = None) -> tuple[Tensor, Tensor]:
     """The states' vectors ``[S, F]`` and the objects' ``[O, F]``, as a model's constructor takes them.
 
+    The vectors of any further factors follow the objects'.
+
     Args:
         data: As for :func:`load_splits`.
         config: Its ``words`` and ``aliases`` say where the vectors come from.
@@ -46,13 +48,13 @@ def load_word_vectors(data: DataSource, config: Config | None = None) -> tuple[T
     config = _or_default(config, data)
     splits = open_dataset(data, config)
     space = splits.space(config.world)
-    states, objects = read_words(splits, space, config)[0].split(list(space.shape))
+    states, objects = read_words(splits, space, config)[0].tensor_split([len(space.states)])
     return states, objects
 
 
 class _LabelledSplit(torch.utils.data.Dataset[tuple[Any, Tensor]]):
     def _describe(self, splits: Splits, split: Split, space: CompositionSpace, world: World) -> None:
-        self.space, self.labels, self.paths = space, space.encode(split.labels), splits.paths(split)
+        self.space, self.labels, self.paths = space, splits._encoded(split, space), splits.paths(split)
         self.candidates = candidate_mask(space, split, world)
 
     def __len__(self) -> int:
@@ -71,8 +73,10 @@ class ImageDataset(_LabelledSplit):
 
     Attributes:
         space: The names and the pairs. It is the same for the three splits.
-        labels: ``[N]`` pair ids.
-        candidates: ``[S * O]`` bool, the pairs that compete when this split is evaluated.
+        labels: ``[N]`` pair ids. If any label has a gap or several names, they are ``[N, F, M]``: the indices of each
+            factor's true names, filled up with -1.
+        candidates: ``[S * O]`` bool, the pairs that compete when this split is evaluated. With three or more
+            factors it is ``None``, since all compete.
         paths: The image files.
     """
 
@@ -143,7 +147,7 @@ class FeatureDataset(_LabelledSplit):
         """
         job = RunOnData(run, data, Team(device=choose_device(device)), False, world=world, hard_mask=False)
         made = cls.__new__(cls)
-        made.features = job.task(split)[0].cpu()
+        made.features = job.features(split).cpu()
         made._describe(job.dataset, job.dataset.split(split), job.model.space, job.config.world)
         return made
 

@@ -20,7 +20,7 @@ from cocge_pyg.models import CompositionModel, create_model
 
 
 class Recogniser(lightning.LightningModule):
-    def __init__(self, model: CompositionModel, candidates: Tensor) -> None:
+    def __init__(self, model: CompositionModel, candidates: Tensor | None) -> None:
         super().__init__()
         self.model, self.candidates = model, candidates
 

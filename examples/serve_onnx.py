@@ -43,6 +43,9 @@ class Tagger:
         states, objects = self.about["states"], self.about["objects"]
         ranked = zip(row["states"], row["objects"], row["probabilities"], row["seen"], strict=True)
         choices = [{"state": states[s], "object": objects[o], "probability": p, "seen": k} for s, o, p, k in ranked]
+        for number, names in enumerate(self.about["further"], start=3):
+            for choice, index in zip(choices, row[f"factor_{number}"], strict=True):
+                choice.setdefault("further", []).append(names[index])
         return {"choices": choices, "off_topic": row.get("off_topic")}
 
 

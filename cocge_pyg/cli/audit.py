@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--photos", type=int, default=200, metavar="N", help="rows on the page (default: 200)")
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
+    flags.add_label_form(parser)
     flags.add_label_reading(parser)
     flags.add_backbone(parser)
     flags.add_settings(parser)

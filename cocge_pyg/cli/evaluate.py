@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from cocge_pyg.evaluation.of_run import Evaluation
 
 _FOR_OWN_SPLITS = ("split", "world", "hard_mask", "mask_from", "data", "features", "whole_curve")
-_FOR_NEW_LABELS = {"columns": "--columns", "image_folder": "--images", "skip_bad_rows": "--skip-bad-rows"}
+_FOR_NEW_LABELS = {
+    "columns": "--columns",
+    "image_folder": "--images",
+    "skip_bad_rows": "--skip-bad-rows",
+    "separator": "--separator",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=["train", "val", "test"], help="default: test")
     parser.add_argument("--labels", type=Path, metavar="DATA", help="score all rows of these labels instead")
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="their columns (default: as trained)")
+    flags.add_separator(parser)
     flags.add_label_reading(parser)
     flags.add_unseen_share(parser)
     flags.add_world(parser, default="as trained")
@@ -75,6 +81,7 @@ def _on_new_labels(args: argparse.Namespace) -> None:
         args.labels,
         columns=args.columns,
         images=args.image_folder,
+        separator=args.separator,
         skip_bad_rows=bool(args.skip_bad_rows),
         topk=args.topk,
         unseen_share=args.unseen_share,
@@ -106,16 +113,25 @@ def show_evaluation(result: "Evaluation", *, as_json: bool = False, whole_curve:
 
 def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
     show(f"What predict answers on {where}, top-{result.topk} (percent right, with 95% intervals)")
-    labels = ["both names", *map(one_line, result.factors), "seen pairs", "unseen pairs"]
+    labels = [
+        "all names" if result.further else "both names",
+        *map(one_line, result.factors),
+        "seen pairs",
+        "unseen pairs",
+    ]
     for label, found in zip(
-        labels, (result.pair, result.state, result.object, result.seen, result.unseen), strict=True
+        labels, (result.pair, result.state, result.object, *result.further, result.seen, result.unseen), strict=True
     ):
         if found is not None:
             show(f"  {label:<20}{found.percent:6.2f}  ({found.low:.1f} to {found.high:.1f}, {found.samples:,} images)")
     show(f"  {'calibration error':<20}{result.calibration_error:6.2f}")
     if result.off_topic is not None:
         show(f"  {'flagged off topic':<20}{result.off_topic:6.2f}")
-    for factor, names in zip(result.factors, (result.unknown_states, result.unknown_objects), strict=True):
+    if result.several_true:
+        show(f"{result.several_true:,} images have several true names, and any of them counts as right.")
+    for factor, names in zip(
+        result.factors, (result.unknown_states, result.unknown_objects, *result.unknown_further), strict=True
+    ):
         if names:
             counts = listing((f"{name!r} ({count:,})" for name, count in names.items()), 10)
             total = sum(names.values())

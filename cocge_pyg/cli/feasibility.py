@@ -6,7 +6,7 @@ import logging
 
 from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import factor_columns, show, show_table
+from cocge_pyg.cli.output import factor_columns, one_line, show, show_table
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 
 logger = logging.getLogger(__name__)
@@ -20,6 +20,7 @@ _NEUTRAL = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_arguments(parser)
     parser.add_argument("--topk", type=int, default=10, metavar="K", help="pairs to give at each end (default: 10)")
+    parser.add_argument("--between", metavar="A,B", help="which two factors (default: the first two)")
     flags.add_formats(parser, csv=True)
 
 
@@ -27,20 +28,23 @@ def run(args: argparse.Namespace) -> None:
     from cocge_pyg.core.links import feasibility_is_neutral
 
     predictor = load_predictor(args)
-    space, rho = predictor.space, predictor.feasibility
-    # The user's own impossible pairs tell nothing of the others.
-    is_neutral = feasibility_is_neutral(space, rho * predictor.checkpoint.model.possible.cpu().view(rho.shape))
+    factors = args.between.split(",") if args.between else predictor.factors[:2]
+    sides = predictor._sides(factors)
+    factors, space = [predictor.factors[side] for side in sides], predictor.space._between(*sides)
+    rho = predictor.feasibility_between(*factors)
+    # The user's own impossible pairs, at -1, tell nothing of the others.
+    is_neutral = feasibility_is_neutral(space, rho * (rho != -1))
     if is_neutral and (args.csv or args.json):
         logger.warning(_NEUTRAL)
     if args.csv:
         rows = ([state, *(f"{v:.4f}" for v in row)] for state, row in zip(space.states, rho.tolist(), strict=True))
-        show(csv_text([[" / ".join(predictor.factors), *space.objects], *rows]).rstrip("\n"))
+        show(csv_text([[" / ".join(factors), *space.objects], *rows]).rstrip("\n"))
         return
-    columns = [*factor_columns(predictor.factors), "feasibility"]
+    columns = [*factor_columns(factors), "feasibility"]
     ends = {
         end: [
             dict(zip(columns, (*pair, value), strict=True))
-            for pair, value in predictor.unseen_pairs(topk=args.topk, least=end == "least")
+            for pair, value in predictor.unseen_pairs(topk=args.topk, least=end == "least", between=factors)
         ]
         for end in ("most", "least")
     }
@@ -56,3 +60,5 @@ def run(args: argparse.Namespace) -> None:
             show_table([columns, *([*(p[c] for c in columns[:2]), f"{p['feasibility']:.3f}"] for p in pairs)])
             show("")
         show("For the whole matrix, add --csv.")
+    if len(predictor.factors) > 2 and not (args.json or args.between):
+        show(f"That is for {one_line(' and '.join(factors))}. Choose two other factors with --between.")

@@ -35,7 +35,7 @@ def show_figures(title: str, figures: Mapping[str, Any], *, as_json: bool = Fals
 
 
 def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
-    state, object_ = figures.get("factors", ("state", "object"))
+    state, object_, *_ = figures.get("factors", ("state", "object"))
     rows = [*_ROWS, (f"{state} accuracy", "state_accuracy", None), (f"{object_} accuracy", "object_accuracy", None)]
     for label, key, exact_key in rows:
         if (value := figures.get(key)) is not None:

@@ -45,6 +45,16 @@ def add_label_reading(parser: ArgumentParser) -> None:
     )
 
 
+def add_label_form(parser: ArgumentParser) -> None:
+    parser.add_argument("--factors", metavar="A,B,...", help="the columns of two or more labels")
+    parser.add_argument("--partial", action="store_true", default=None, help="an empty cell is an unknown label")
+    add_separator(parser)
+
+
+def add_separator(parser: ArgumentParser) -> None:
+    parser.add_argument("--separator", metavar="TEXT", help="what joins several true names in one cell, such as '|'")
+
+
 def add_split_from(parser: ArgumentParser) -> None:
     parser.add_argument("--split-from", metavar="RUN", help="keep the split of this earlier run")
 

@@ -2,12 +2,13 @@
 
 import argparse
 import json
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import one_line, show, show_table
 from cocge_pyg.cli.train import add_data_arguments, config_from
-from cocge_pyg.errors import CocgeError
+from cocge_pyg.errors import CocgeError, listing
 
 if TYPE_CHECKING:
     from cocge_pyg.runs.inspection import Inspection
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         show(json.dumps(totals | {"pairs": pairs, "splits": splits} | faults))
     else:
         if dataset:
-            _show_grid(found)
+            (_show_names if dataset._beyond_pairs(dataset.merged().train) else _show_grid)(found)
             show("\n".join(["", *map(one_line, dataset.describe_splits())]))
         lines = [*found.problems, *(f"Warning: {warning}" for warning in found.warnings)]
         show("\n".join(["", *map(one_line, lines or ["No problems found."])]))
@@ -51,9 +52,23 @@ def run(args: argparse.Namespace) -> None:
         raise CocgeError(f"Problems found: {len(found.problems)}. Fix them before training.")
 
 
-def _show_grid(found: "Inspection") -> None:
-    from collections import Counter
+def _show_names(found: "Inspection") -> None:
+    """For labels that no grid can show."""
+    from cocge_pyg.data.cells import names_in
 
+    assert found.dataset is not None
+    show(f"{found.counts.total():,} images with {len(found.counts):,} different labels.\n")
+    for side, factor in enumerate(found.factors):
+        cells = [names_in(label[side], found.dataset.separator) for label in found.counts.elements()]
+        counts, sizes = (
+            Counter(name for names in cells for name in names),
+            Counter(min(len(names), 2) for names in cells),
+        )
+        show(f"{one_line(factor)}: {len(counts):,} names; {sizes[0]:,} images have none, and {sizes[2]:,} several.")
+        show("  " + one_line(listing((f"{name} ({count:,})" for name, count in counts.most_common()), _GRID_STATES)))
+
+
+def _show_grid(found: "Inspection") -> None:
     assert found.dataset is not None
     totals: list[Counter[str]] = [Counter(), Counter()]
     for pair, count in found.counts.items():

@@ -1,7 +1,7 @@
 """Label images with a trained run."""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,9 @@ from cocge_pyg.cli.output import factor_columns, json_list, show_answers
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
-    from cocge_pyg.inference.predictor import Prediction, Predictor
+    from cocge_pyg.inference.predictor import FactorChoice, Prediction, Predictor
+
+_FIGURES = ("probability", "seen", "feasibility")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--unsure-below", type=float, default=0, metavar="P", help='answer "unsure" under this probability'
     )
+    parser.add_argument(
+        "--known", action="append", default=[], metavar="FACTOR=NAME", help="any known label; repeatable"
+    )
+    parser.add_argument("--above", type=float, metavar="P", help="also list every name whose probability is above P")
     flags.add_formats(parser, csv=True)
 
 
@@ -55,56 +61,71 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
 
 
 def run(args: argparse.Namespace) -> None:
+    known = {factor: name for factor, _, name in (text.partition("=") for text in args.known)}
+    if len(known) < len(args.known) or not all(known.values()):
+        raise CocgeError(f"--known is {', '.join(args.known)}. Give each factor once, like --known gender=women.")
     predictor = load_predictor(args)
     predictions = predictor.stream(
-        args.images, topk=args.topk, state=args.state, object=args.object, unsure_below=args.unsure_below
+        args.images,
+        topk=args.topk,
+        state=args.state,
+        object=args.object,
+        unsure_below=args.unsure_below,
+        known=known,
+        above=args.above,
     )
-    columns = [*factor_columns(predictor.factors), "probability", "seen", "feasibility"]
-    show_answers(
-        predictions, partial(_json if args.json else _csv if args.csv else _lines, columns=columns), as_csv=args.csv
-    )
+    form = _json if args.json else partial(_csv if args.csv else _lines, lists_names=args.above is not None)
+    show_answers(predictions, partial(form, factors=factor_columns(predictor.factors)), as_csv=args.csv)
 
 
 def _status(prediction: "Prediction") -> str:
     return "error" if prediction.error else "unsure" if prediction.unsure else "ok"
 
 
-def _json(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[str]:
+def _json(predictions: Iterable["Prediction"], factors: list[str]) -> Iterator[str]:
     def record(prediction: "Prediction") -> dict[str, object]:
-        choices = [dict(zip(columns, vars(choice).values(), strict=True)) for choice in prediction.choices]
+        choices = [
+            dict(zip([*factors, *_FIGURES], (*c.names, c.probability, c.seen, c.feasibility), strict=True))
+            for c in prediction.choices
+        ]
         return {
             "image": str(prediction.image),
             "status": _status(prediction),
             "choices": choices,
             "error": prediction.error,
             "off_topic": prediction.off_topic,
-            "factors": {
-                factor: [vars(choice) for choice in names]
-                for factor, names in zip(columns, (prediction.states, prediction.objects), strict=False)
-            },
+            "factors": {factor: [*map(vars, names)] for factor, names in _by_factor(prediction, factors)},
         }
 
     return json_list(map(record, predictions))
 
 
-def _csv(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[str]:
-    yield csv_text([["image", "status", "choice", *columns, "error", "off_topic"]])
+def _csv(predictions: Iterable["Prediction"], factors: list[str], lists_names: bool) -> Iterator[str]:
+    listed = [f"every_{factor}" for factor in factors if lists_names]
+    yield csv_text([["image", "status", "choice", *factors, *_FIGURES, "error", "off_topic", *listed]])
     for prediction in predictions:
         rows = [
-            [place, c.state, c.object, f"{c.probability:.6f}", str(c.seen).lower(), f"{c.feasibility:.4f}", ""]
+            [place, *c.names, f"{c.probability:.6f}", str(c.seen).lower(), f"{c.feasibility:.4f}", ""]
             for place, c in enumerate(prediction.choices, start=1)
         ]
         start = [str(prediction.image), _status(prediction)]
-        off_topic = "" if prediction.off_topic is None else str(prediction.off_topic).lower()
-        yield csv_text([*start, *row, off_topic] for row in rows or [[""] * 6 + [prediction.error]])
+        end = ["" if prediction.off_topic is None else str(prediction.off_topic).lower()]
+        end += ["|".join(name.name for name in names) for _, names in _by_factor(prediction, factors) if lists_names]
+        yield csv_text([*start, *row, *end] for row in rows or [[""] * (len(factors) + 4) + [prediction.error]])
 
 
-def _lines(predictions: Iterable["Prediction"], columns: list[str]) -> Iterator[str]:
+def _lines(predictions: Iterable["Prediction"], factors: list[str], lists_names: bool) -> Iterator[str]:
     for prediction in predictions:
         choices = "; ".join(
-            f"{columns[0]}={c.state} {columns[1]}={c.object} "
-            f"({c.probability:.0%}, {'seen' if c.seen else f'unseen, feasibility {c.feasibility:.2f}'})"
+            " ".join(f"{factor}={name}" for factor, name in zip(factors, c.names, strict=True))
+            + f" ({c.probability:.0%}, {'seen' if c.seen else f'unseen, feasibility {c.feasibility:.2f}'})"
             for c in prediction.choices
         )
         answer = "unreadable" if prediction.error else f"unsure; perhaps {choices}" if prediction.unsure else choices
         yield f"{prediction.image}: {answer}{' [off topic]' if prediction.off_topic else ''}\n"
+        for factor, names in _by_factor(prediction, factors) if lists_names and not prediction.error else ():
+            yield f"  {factor}: {', '.join(f'{name.name} ({name.probability:.0%})' for name in names) or '-'}\n"
+
+
+def _by_factor(prediction: "Prediction", factors: list[str]) -> Iterator[tuple[str, Sequence["FactorChoice"]]]:
+    return zip(factors, [()] * len(factors) if prediction.error else prediction.by_factor, strict=True)

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 _FLAGS = (
     "preset",
     "columns",
+    "factors",
+    "partial",
+    "separator",
     "images",
     "skip_bad_rows",
     "split_from",
@@ -59,6 +62,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         help="a table (CSV, JSON Lines, Parquet, xlsx), a folder of state_object folders, or a benchmark",
     )
     parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
+    flags.add_label_form(parser)
     flags.add_label_reading(parser)
     flags.add_split_from(parser)
     parser.add_argument(

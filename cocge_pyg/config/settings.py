@@ -27,6 +27,7 @@ from cocge_pyg._utils.typed import (
 )
 from cocge_pyg.config.prior_file import read_prior
 from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.data.cells import LabelForm
 from cocge_pyg.data.dataset import World
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.registry import builder_of, model_options, training_defaults
@@ -54,6 +55,9 @@ class Config:
     hard_mask: bool = False
 
     columns: tuple[str, ...] = ()
+    factors: tuple[str, ...] = ()
+    partial: bool = False
+    separator: str | None = None
     images: str | None = None
     skip_bad_rows: bool = False
     split_seed: Count | None = None
@@ -109,8 +113,13 @@ class Config:
         for name in (name for name, value in self.options.items() if value is Parameter.empty):
             raise CocgeError(f"The setting {name} of {self.model} has no default. Give it one in the constructor.")
         object.__setattr__(self, "_left_to_defaults", self.model == Config.model)
-        if len(self.columns) == 1:
-            object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
+        for name in "columns", "factors":
+            if len(listed := getattr(self, name)) == 1:
+                object.__setattr__(self, name, tuple(listed[0].split(",")))
+        if len(self.factors) == 1:
+            raise CocgeError(
+                f"The only factor is {self.factors[0]!r}. Name two or more, such as colour,article,gender."
+            )
         self.execution()
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
@@ -200,6 +209,9 @@ class Config:
 
     def knowledge(self) -> Knowledge:
         return Knowledge(**{item.name: getattr(self, item.name) for item in fields(Knowledge)})
+
+    def _label_form(self) -> LabelForm:
+        return LabelForm(self.factors, self.partial, self.separator)
 
     def execution(self, team: Team = ALONE) -> Execution:
         return Execution(

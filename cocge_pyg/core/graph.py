@@ -13,7 +13,7 @@ from torch_geometric.transforms import BaseTransform
 from cocge_pyg.core.edge_labels import CompositionGraph, current_labels, grid_shape, labels_by_ends
 from cocge_pyg.core.edge_labels import EdgeType as EdgeType
 from cocge_pyg.core.rho import check_feasibility, check_primitive_rows
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.errors import CocgeError
 
 
@@ -83,6 +83,7 @@ def build_graph(
 
 def build_topology(space: CompositionSpace, device: torch.device) -> Data:
     """The graph without features and weights."""
+    require_two_factors(space, "Co-CGE's graph", "Use build_factor_graph.")
     ids = space.pair_ids.to(device)
     states, objects = space.factorize(ids)
     objects = objects + len(space.states)

@@ -7,7 +7,7 @@ from itertools import permutations
 import torch
 from torch import Tensor
 
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.errors import CocgeError, listing, unknown
 
 
@@ -31,6 +31,11 @@ class Knowledge:
 
     def check(self, space: CompositionSpace) -> None:
         """Refuse names and values that do not fit the space."""
+        if len(space.shape) > 2:
+            for setting in "related_states", "related_objects", "prior", "impossible":
+                if getattr(self, setting):
+                    require_two_factors(space, f"The setting {setting}")
+            return
         self.edges(space)
         self.adjust(space, torch.zeros(space.shape))
 

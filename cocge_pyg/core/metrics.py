@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cocge_pyg._utils.distributed import ALONE, Team, current_team
+from cocge_pyg.core.label_sets import shows_seen_pair, true_names
 from cocge_pyg.core.protocol import GRID_OFFSET, Curve, Metrics, best_at, percent, sweep
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.core.topk import RunningTopK
@@ -134,17 +135,9 @@ class CompositionMetric:
         scores, ids, target, _ = samples.without_repeats()
         if len(target) == 0:
             raise CocgeError("There are no samples to evaluate. Call update() first.")
-        metrics = sweep(scores, ids, target, self._seen[target])
-        if team.leads:
-            _warn_of_offset(metrics, sweep(scores, ids, target, self._seen[target], grid_offset=0))
-        if self._space is None:
-            return metrics
-        best = best_at(metrics.bias, scores, ids)
-        state, object_ = (
-            percent(((guesses == truth[:, None]) & (best >= 0)).any(dim=1))
-            for guesses, truth in zip(self._space.factorize(best), self._space.factorize(target), strict=True)
-        )
-        return replace(metrics, state_accuracy=state, object_accuracy=object_)
+        if self._space is not None:
+            return metrics_of_best(self._space, scores, ids, target, warn=team.leads)
+        return _swept(scores, ids, target, self._seen[target], warn=team.leads)
 
     def _add_best(self, scores: Tensor, ids: Tensor, target: Tensor, sample_ids: Tensor | None = None) -> None:
         """Add a batch by its best candidates, ``[B, 2, k]``: the seen (0) and unseen (1) ones' ``RunningTopK``."""
@@ -172,6 +165,21 @@ class CompositionMetric:
             least, most = map(int, target.long().aminmax())
             if least < 0 or most >= len(self._seen):
                 raise CocgeError(f"target runs from {least} to {most}. Columns are 0 to {len(self._seen) - 1}.")
+
+
+def metrics_of_best(space: CompositionSpace, scores: Tensor, ids: Tensor, labels: Tensor, *, warn: bool) -> Metrics:
+    """From the best candidates ``[N, 2, k]``, on the CPU. Any of a sample's true pairs is right."""
+    hits = true_names(space, labels, ids.flatten(1)).all(dim=0).view(ids.shape)
+    metrics = _swept(scores, ids, hits, shows_seen_pair(space, labels), warn=warn)
+    right = true_names(space, labels, best_at(metrics.bias, scores, ids)).any(dim=2)
+    return replace(metrics, state_accuracy=percent(right[0]), object_accuracy=percent(right[1]))
+
+
+def _swept(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor, *, warn: bool) -> Metrics:
+    metrics = sweep(scores, ids, target, is_seen)
+    if warn:
+        _warn_of_offset(metrics, sweep(scores, ids, target, is_seen, grid_offset=0))
+    return metrics
 
 
 def _warn_of_offset(published: Metrics, without: Metrics) -> None:

@@ -4,6 +4,7 @@ import math
 
 from torch import Tensor
 
+from cocge_pyg.core.label_sets import true_pairs
 from cocge_pyg.core.links import log_odds_of
 from cocge_pyg.core.space import CompositionSpace
 
@@ -21,7 +22,15 @@ def estimate_unseen_share(counts: Tensor) -> float:
 
     Had such an image been left out of training, it would have been one of an unseen pair.
     """
-    return bounded_share(int((counts == 1).sum()) / max(1, int(counts.sum())))
+    return bounded_share(int((counts == 1).sum()) / int(counts.sum()) if counts.any() else 1)
+
+
+def unseen_share_of(space: CompositionSpace, labels: Tensor) -> float:
+    """The same from the training labels. An image with several true pairs counts if none of them recurs."""
+    rows, ids = true_pairs(space, labels)
+    _, places, counts = ids.unique(return_inverse=True, return_counts=True)
+    whole, recurring = len(rows.unique()), len(rows[counts[places] > 1].unique())
+    return bounded_share((whole - recurring) / whole if whole else 1)
 
 
 def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, independent: bool = False) -> Tensor:
@@ -39,7 +48,7 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, inde
     seen = (kept * ((1 - share) / kept.sum())).log()
     average = math.log(share / max(1, space.grid_size - len(counts)))
     # A feasibility near 1 means "as plausible as a seen pair", and must not drown all others.
-    most = max(math.log((1 - share) / len(counts)), average + _LEAST_HEADROOM)
+    most = max(math.log((1 - share) / max(1, len(counts))), average + _LEAST_HEADROOM)
     unseen, seen_ids = log_odds_of(rho).flatten().add_(average).clamp_(max=most), space.seen_ids.to(rho.device)
     if independent and len(counts) < space.grid_size:
         by_state, by_object = (

@@ -90,16 +90,23 @@ class Metrics:
 
 
 def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor, *, grid_offset: float = GRID_OFFSET) -> Metrics:
-    """The figures, from the best ``scores`` and ``ids``, ``[N, 2, k]``, of the seen (0) and unseen (1) candidates."""
+    """The figures, from the best ``scores`` and ``ids``, ``[N, 2, k]``, of the seen (0) and unseen (1) candidates.
+
+    ``target`` is the true id ``[N]``. Where several are true, it is ``[N, 2, k]`` bool, true at those among ``ids``.
+    """
     k, rows, own = scores.shape[2], torch.arange(len(target)), (~is_seen).long()
-    match = ids[rows, own] == target[:, None]
-    reachable, rank = match.any(dim=1), match.byte().argmax(dim=1)
+    hits = target if target.dtype == torch.bool else ids == target[:, None, None]
+    reachable, rank = hits[rows, own].any(dim=1), hits[rows, own].byte().argmax(dim=1)
     true_score = scores[rows, own, rank]
     # With `rank` of its own group ahead, a label is in the top k while it beats this member of the other group.
     lead = true_score - scores[rows, 1 - own, k - 1 - rank]
     seen_until = lead[reachable & is_seen].sort().values
     unseen_after = (-lead)[reachable & ~is_seen].sort().values
-    turns = torch.cat([seen_until, unseen_after])
+    # A sample of a seen pair turns right again at a high bias, if an unseen candidate is true as well.
+    other_rank = hits[:, 1].byte().argmax(dim=1)
+    again = scores[rows, 0, k - 1 - other_rank] - scores[rows, 1, other_rank]
+    seen_again = again.maximum(lead.masked_fill(~reachable, -math.inf))[is_seen & hits[:, 1].any(dim=1)].sort().values
+    turns = torch.cat([seen_until, unseen_after, seen_again])
     turns = turns[turns.isfinite()].unique()
     # The protocol's last bias means "unseen only", also for scores so large that 1000 would not do that.
     last = max(_UNSEEN_ONLY_BIAS, 2 * float(turns.abs().max())) if len(turns) else _UNSEEN_ONLY_BIAS
@@ -108,12 +115,17 @@ def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor, *, grid_
     seen_only = percent(reachable[is_seen]) if num_seen else None
     counts = Metrics(topk=k, seen_samples=num_seen, unseen_samples=num_unseen, seen_only=seen_only)
     if not num_unseen:
-        return replace(counts, best_seen=seen_only, seen=percent(reachable & (lead >= 0)))
+        right = (reachable & (lead >= 0)) | (hits[:, 1].any(dim=1) & (again < 0))
+        return replace(counts, best_seen=seen_only, seen=percent(right))
     if not num_seen:
         return replace(counts, best_unseen=percent(reachable), unseen=percent(reachable & (lead > 0)))
 
+    def seen_right(bias: Tensor, just_above: bool = False) -> Tensor:
+        lost, regained = (torch.searchsorted(edges, bias, right=just_above) for edges in (seen_until, seen_again))
+        return len(seen_until) - lost + regained
+
     def accuracies(bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        seen = 100 * (len(seen_until) - torch.searchsorted(seen_until, bias)).double() / num_seen
+        seen = 100 * seen_right(bias).double() / num_seen
         unseen = 100 * torch.searchsorted(unseen_after, bias).double() / num_unseen
         return seen, unseen, (2 * seen * unseen / (seen + unseen)).nan_to_num(0)
 
@@ -126,14 +138,14 @@ def sweep(scores: Tensor, ids: Tensor, target: Tensor, is_seen: Tensor, *, grid_
     exact_seen, exact_unseen, exact_harmonic = accuracies(every_bias)
     # Each unseen sample adds a strip as high as the seen accuracy where it turns right; ties share the strip.
     turning = unseen_after[unseen_after > -math.inf]
-    still_right = sum(len(seen_until) - torch.searchsorted(seen_until, turning, right=side) for side in (False, True))
+    still_right = seen_right(turning) + seen_right(turning, just_above=True)
     return replace(
         counts,
         auc=float(torch.trapezoid(seen, unseen)) / 100,
         best_hm=float(harmonic.max()),
         best_seen=float(seen.max()),
         best_unseen=float(unseen.max()),
-        exact_auc=50 * float(torch.as_tensor(still_right).sum()) / (num_seen * num_unseen),
+        exact_auc=50 * float(still_right.sum()) / (num_seen * num_unseen),
         exact_hm=float(exact_harmonic.max()),
         exact_bias=_best_bias(every_bias, exact_harmonic),
         bias=bias,

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.errors import CocgeError, unknown
 
 Mix = Literal["mean", "max", "state", "object", "direct"]
@@ -94,6 +94,7 @@ def _nearest_partner(
 
 
 def check_primitive_rows(space: CompositionSpace, states: Tensor, objects: Tensor) -> None:
+    require_two_factors(space, "This", "Use build_factor_graph, or the default model.")
     shapes = tuple(states.shape), tuple(objects.shape)
     if states.dim() != 2 or shapes != tuple((rows, states.shape[1]) for rows in space.shape):
         raise CocgeError(

@@ -10,7 +10,7 @@ from cocge_pyg.core.topk import RunningTopK, best_columns, check_scores
 
 # A product of two factors that are at least e^-43 is still a normal float32 number.
 _CUT = -43.0
-_TRAINING_FLOOR = -60.0
+_FLOORS = {torch.float32: -60.0, torch.float64: -600.0}
 _TRUSTED_ERROR = 1e-6
 _FIRST_LINES, _BLOCK_SCORES = 4, 2**20
 
@@ -26,23 +26,23 @@ def separable_scorer(by_state: Tensor, by_object: Tensor, prior: Tensor) -> Call
 
 
 class GridSoftmax:
-    """The denominator of a softmax over all S x O pairs, as one matrix product that gradients flow through.
+    """The sums of a softmax over all S x O pairs, as one matrix product that gradients flow through.
 
-    An entry of ``prior [S, O]`` that lies more than 60 under its row's greatest is raised to that. No row's sum can
+    An entry of ``prior [S, O]`` that lies more than 60 (in float64, 600) under its row's greatest is raised to that.
+    No row's sum can
     then underflow, however extreme the logits are.
     """
 
     def __init__(self, prior: Tensor) -> None:
         self.peaks = prior.amax(dim=1)
-        self.odds = (prior - self.peaks[:, None]).clamp_(min=_TRAINING_FLOOR).exp_()
+        self.odds = (prior - self.peaks[:, None]).clamp_(min=_FLOORS.get(prior.dtype, _CUT)).exp_()
 
-    def log_total(self, by_state: Tensor, by_object: Tensor) -> Tensor:
-        """``[B, S]``, ``[B, O]`` -> ``[B]``."""
-        with torch.autocast(by_state.device.type, enabled=False):
-            by_state, by_object = by_state.to(self.odds), by_object.to(self.odds)
+    def log_rows(self, by_object: Tensor) -> Tensor:
+        """``[B, O]`` -> ``[B, S]``, the log-sum-exp of ``by_object + prior`` along each of the prior's rows."""
+        with torch.autocast(by_object.device.type, enabled=False):
+            by_object = by_object.to(self.odds)
             peak = by_object.detach().amax(dim=1, keepdim=True)
-            rows = (by_object - peak).exp() @ self.odds.T
-            return (rows.log() + by_state + self.peaks).logsumexp(dim=1) + peak[:, 0]
+            return ((by_object - peak).exp() @ self.odds.T).log() + self.peaks + peak
 
 
 class SeparableGrid:

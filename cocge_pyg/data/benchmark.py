@@ -145,7 +145,7 @@ def _read_records(path: Path) -> list[_Record]:
     content = load_plain(path)
     if not isinstance(content, list):
         raise CocgeError(f"{path}: expected a list of records. Download the metadata again.")
-    records = []
+    records = list[_Record]()
     for number, record in enumerate(content, start=1):
         values = [record.get(key) for key in ("image", "attr", "obj", "set")] if isinstance(record, dict) else [None]
         if not all(isinstance(value, str) for value in values):

@@ -1,6 +1,6 @@
 """Labelled images in three splits, whatever they were read from."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -8,13 +8,17 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cocge_pyg.core.space import CompositionSpace, Pair
+from cocge_pyg.core.label_sets import encode_sets
+from cocge_pyg.core.space import CompositionSpace, Pair, space_of
+from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.errors import CocgeError, listing, unknown
 
 World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")
 FACTORS = ("state", "object")
-NO_VALIDATION = "no image can be held out for validation. Add images, use smaller groups, or give a split."
+NO_VALIDATION = (
+    "no image can be held out for validation. Add fully labelled images, use smaller groups, or give a split."
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Split:
 
     Attributes:
         images: Names, relative to the data set's image folder.
-        labels: One for each image.
+        labels: One for each image, with a cell for each factor. An empty cell is an unknown name.
         pairs: The split's listed pairs, which may include some without an image.
         features: ``[N, F]``, where they were given in place of image files.
     """
@@ -34,9 +38,9 @@ class Split:
     features: Tensor | None = None
 
     @classmethod
-    def of(cls, labels: Mapping[str, Pair]) -> "Split":
-        """From each image's label, with no other pair listed."""
-        return cls(tuple(labels), tuple(labels.values()), tuple(sorted(set(labels.values()))))
+    def of(cls, labels: Mapping[str, Pair], separator: str | None = None) -> "Split":
+        """From each image's label, with no other pair listed. A ``separator`` joins several names in one cell."""
+        return cls(tuple(labels), tuple(labels.values()), _pairs_of(labels.values(), separator))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -54,6 +58,7 @@ class Dataset:
         own: Whether it is the user's own labels, which a run keeps a copy of, and not a benchmark.
         vectors: The names' vectors, where they were given in place of a source of word vectors.
         left_out: Each row that was skipped, with the reason.
+        separator: What joins several true names in one cell of a label, if any cell may have several.
     """
 
     source: Path
@@ -61,10 +66,11 @@ class Dataset:
     train: Split
     val: Split
     test: Split
-    factors: tuple[str, str] = FACTORS
+    factors: tuple[str, ...] = FACTORS
     own: bool = False
     vectors: Mapping[str, Tensor] | None = None
     left_out: tuple[str, ...] = ()
+    separator: str | None = None
 
     @property
     def folder(self) -> Path:
@@ -85,16 +91,32 @@ class Dataset:
 
     def space(self, world: World) -> CompositionSpace:
         """The names and pairs of the ``open`` or ``closed`` ``world``. The open one's follow from training alone."""
-        return CompositionSpace.from_pairs(
-            self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs
-        )
+        return self._space(world, [self.train])
 
     def whole_space(self, world: World) -> CompositionSpace:
         """As :meth:`space`, but also with the names that only validation or the test has."""
-        seen, others = self.train.pairs, self.val.pairs + self.test.pairs
-        names = CompositionSpace.from_pairs(seen + others)
-        unseen = None if world == "open" else names.encode(others)
-        return CompositionSpace(names.states, names.objects, names.encode(seen), unseen)
+        return self._space(world, [self.train, self.val, self.test])
+
+    def _space(self, world: World, named_by: Iterable[Split]) -> CompositionSpace:
+        labels = {label for split in named_by for label in (*split.pairs, *split.labels)}
+        names = [
+            sorted({name for cell in cells for name in names_in(cell, self.separator)})
+            for cells in zip(*labels, strict=True)
+        ]
+        if not (names and all(names)):
+            raise CocgeError("There are no seen pairs. Give at least one (state, object) pair.")
+        return space_of(names, self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs)
+
+    def _encoded(self, split: Split, space: CompositionSpace) -> Tensor:
+        """A split's labels as a model takes them; see :mod:`cocge_pyg.core.label_sets`."""
+        return encode_sets(space, [[names_in(cell, self.separator) for cell in label] for label in split.labels])
+
+    def _beyond_pairs(self, split: Split) -> str | None:
+        """What a model that takes only plain pairs would stumble over."""
+        sizes = {len(names_in(cell, self.separator)) for label in set(split.labels) for cell in label}
+        if len(self.factors) > 2:
+            return f"{len(self.factors)} factors"
+        return "gaps" if 0 in sizes else "several names in a cell" if sizes - {1} else None
 
     def unseen_pairs(self, name: str) -> list[Pair]:
         """The pairs that the split ``name`` lists and that training lacks."""
@@ -120,7 +142,7 @@ class Dataset:
         everything = Split(
             tuple(name for part in parts for name in part.images),
             labels,
-            tuple(sorted({*labels, *self.train.pairs})),
+            _pairs_of([*labels, *self.train.pairs], self.separator),
             torch.cat(given) if given else None,
         )
         return replace(
@@ -140,3 +162,7 @@ class Dataset:
         spaced = folder.replace("_", " ") + slash + file
         is_spaced = spaced != name and not (self.image_folder / name).exists() and (self.image_folder / spaced).exists()
         return spaced if is_spaced else name
+
+
+def _pairs_of(labels: Iterable[Pair], separator: str | None) -> tuple[Pair, ...]:
+    return tuple(sorted({pair for label in set(labels) for pair in pairs_in(label, separator)}))

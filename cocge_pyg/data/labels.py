@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.cells import PLAIN, LabelForm, cell_of, hints, names_in
 from cocge_pyg.data.copies import copy_keys, joined_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.paths import FileFinder, plain_path
@@ -42,8 +43,9 @@ def unknown_split(where: str, text: str) -> Problem:
     return Problem(where, f"the split is {text!r}", "Write train, val or test.", "rows have no known split")
 
 
-def empty_cells(where: str, columns: Iterable[str]) -> Problem:
-    return Problem(where, f"no {' and no '.join(columns)}", "Fill that in, or remove the row.", "rows lack a value")
+def empty_cells(where: str, columns: Iterable[str], *, may_be_gap: bool = False) -> Problem:
+    cure = "Fill that in, or remove the row." + " If the label is not known, add --partial." * may_be_gap
+    return Problem(where, f"no {' and no '.join(columns)}", cure, "rows lack a value")
 
 
 @dataclass(frozen=True)
@@ -67,15 +69,17 @@ class Labels:
         problems: What must be mended or skipped.
         left_out: The problems whose rows have been skipped.
         has_files: False where a program gave features in place of images.
+        form: Whether a cell may be empty, or hold several names.
     """
 
     source: Path
     image_folder: Path
     entries: Sequence[Entry]
-    factors: tuple[str, str] = FACTORS
+    factors: tuple[str, ...] = FACTORS
     problems: Sequence[Problem] = ()
     left_out: Sequence[Problem] = ()
     has_files: bool = True
+    form: LabelForm = PLAIN
 
     @property
     def paths(self) -> list[Path]:
@@ -101,17 +105,17 @@ class Labels:
         problems, entries, finder = list(self.problems), [], FileFinder(self.image_folder, search=search)
         found = {} if from_program else finder.find_all(entry.image for entry in self.entries)
         for entry in self.entries:
-            names = zip(("image", *self.factors), (entry.image, *map(clean_name, entry.pair)), strict=True)
-            if empty := [column for column, name in names if not name]:
-                problems.append(empty_cells(entry.where, empty))
+            cells = entry.pair if as_written else tuple(map(self._tidy, entry.pair))
+            gaps = [factor for factor, cell in zip(self.factors, cells, strict=True) if not clean_name(cell)]
+            may_be_gap = bool(entry.image) and len(gaps) < len(cells)
+            if (gaps or not entry.image) and not (may_be_gap and self.form.partial):
+                problems.append(empty_cells(entry.where, ["image"] * (not entry.image) + gaps, may_be_gap=may_be_gap))
             elif len(files := found.get(entry.image, [entry.image])) != 1:
                 problems.append(finder.problem(entry.where, entry.image, files))
             else:
-                entries.append(
-                    Entry(entry.where, files[0], entry.pair, split_name(entry.split), group_name(entry.group))
-                )
+                entries.append(Entry(entry.where, files[0], cells, split_name(entry.split), group_name(entry.group)))
         if not (from_program or as_written):
-            entries = _without_repeats(_respelled(entries), self.image_folder, problems)
+            entries = _without_repeats(self._respelled(entries), self.image_folder, problems)
         if not entries and not problems:
             problems.append(Problem(str(self.source), "it has no labelled images", "Add some.", skippable=False))
         entries.sort(key=lambda entry: entry.image)
@@ -144,30 +148,41 @@ class Labels:
         """With a problem for each row that has a label which training could not show."""
         problems = list(self.problems)
         for side, factor in enumerate(self.factors):
-            known = {e.pair[side] for e in self.entries if kept.get(e.image, e.split) in ("", "train")}
+            trained = (e for e in self.entries if kept.get(e.image, e.split) in ("", "train"))
+            known = {name for e in trained for name in self.names(e, side)}
             cause, cure = f"rows have a {factor} that training lacks", "Move some to train, or remove its rows."
             problems += [
-                Problem(e.where, f"no training image has the {factor} {e.pair[side]!r}", cure, cause, image=e.image)
+                Problem(e.where, f"no training image has the {factor} {name!r}", cure, cause, image=e.image)
                 for e in self.entries
-                if e.pair[side] not in known
+                for name in self.names(e, side)
+                if name not in known
             ]
         return replace(self, problems=problems)
 
     def lone_names(self) -> list[Problem]:
         """A factor with one value has nothing to learn, and usually means a wrong column or folder."""
         cure = "Give two or more, or check that the right columns or folders are read."
-        return [
-            Problem(str(self.source), f"every image has the {factor} {name!r}", cure, factor, skippable=False)
-            for side, factor in enumerate(self.factors)
-            if len(names := {entry.pair[side] for entry in self.entries}) == 1
-            for name in names
-        ]
+        problems = []
+        for side, factor in enumerate(self.factors):
+            if len(names := {name for entry in self.entries for name in self.names(entry, side)}) < 2:
+                finding = f"every image has the {factor} {names.pop()!r}" if names else f"no image has a {factor}"
+                problems.append(Problem(str(self.source), finding, cure, factor, skippable=False))
+        return problems
+
+    def names(self, entry: Entry, side: int) -> list[str]:
+        return names_in(entry.pair[side], self.form.separator)
+
+    def misread_cells(self) -> list[str]:
+        """Warnings about cells that are read as one name, and are probably meant otherwise."""
+        columns = zip(self.factors, zip(*(entry.pair for entry in self.entries), strict=True), strict=True)
+        return [line for factor, cells in columns for line in hints(factor, cells, self.form.separator)]
 
     def near_names(self) -> list[str]:
         """A warning about labels that differ only in spacing or punctuation, and are probably meant as one."""
         spellings: dict[tuple[int, str], list[str]] = defaultdict(list)
-        for side, name in sorted({named for entry in self.entries for named in enumerate(entry.pair)}):
-            spellings[side, _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold()].append(name)
+        for side in range(len(self.factors)):
+            for name in sorted({name for entry in self.entries for name in self.names(entry, side)}):
+                spellings[side, _SPACING.sub("", unicodedata.normalize("NFKC", name)).casefold()].append(name)
         found = [" and ".join(map(repr, names)) for (_, key), names in spellings.items() if key and len(names) > 1]
         return [f"These look alike, but are different labels: {listing(found)}. Spell each one way."] if found else []
 
@@ -179,36 +194,53 @@ class Labels:
     def split(self, seed: int, kept: Mapping[str, str]) -> Dataset:
         """Keep any split that the rows give, or that an earlier run gave to the images in ``kept``; deal the rest."""
         names, pairs = [entry.split for entry in self.entries], [entry.pair for entry in self.entries]
+        separator = self.form.separator
         if kept:
-            names = extend_splits(pairs, self.units(), names, [kept.get(e.image, "") for e in self.entries], seed)
+            earlier = [kept.get(entry.image, "") for entry in self.entries]
+            names = extend_splits(pairs, self.units(), names, earlier, seed, separator)
         elif "val" not in names:
-            names = assign_splits(pairs, self.units(), names, seed)
-        train, val, test = (
-            Split.of(
-                {entry.image: entry.pair for entry, split in zip(self.entries, names, strict=True) if split == name}
-            )
-            for name in SPLITS
+            names = assign_splits(pairs, self.units(), names, seed, separator)
+        rows: dict[str, dict[str, Pair]] = {name: {} for name in SPLITS}
+        left_out = [f"{problem.where}: {problem.finding}" for problem in self.left_out]
+        for entry, name in zip(self.entries, names, strict=True):
+            if name == "train" or all(entry.pair):
+                rows[name][entry.image] = entry.pair
+            else:
+                left_out.append(f"{entry.where}: it has a gap, so it cannot be judged in {name}")
+        train, val, test = (Split.of(rows[name], separator) for name in SPLITS)
+        return Dataset(
+            self.source,
+            self.image_folder,
+            train,
+            val,
+            test,
+            self.factors,
+            own=True,
+            left_out=tuple(left_out),
+            separator=separator,
         )
-        left_out = tuple(f"{problem.where}: {problem.finding}" for problem in self.left_out)
-        return Dataset(self.source, self.image_folder, train, val, test, self.factors, own=True, left_out=left_out)
 
+    def _tidy(self, cell: str) -> str:
+        separator = self.form.separator
+        return cell_of(map(clean_name, names_in(cell, separator)), separator) if separator else cell
 
-def _respelled(entries: Sequence[Entry]) -> list[Entry]:
-    """Labels that differ only in letter case are one label, under its most common spelling."""
-    usual, merged = list[dict[str, str]](), []
-    for side in range(2):
-        counts, spellings = Counter(clean_name(entry.pair[side]) for entry in entries), dict[str, str]()
-        for name in sorted(sorted(counts, reverse=True), key=lambda name: -counts[name]):
-            if spellings.setdefault(name.casefold(), name) != name:
-                merged.append(f"{name!r} is read as {spellings[name.casefold()]!r}")
-        usual.append(spellings)
-    if merged:
-        logger.warning("The label %s.", listing(merged))
+    def _respelled(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Labels that differ only in letter case are one label, under its most common spelling."""
+        usual, merged = list[dict[str, str]](), []
+        for side in range(len(self.factors)):
+            counts = Counter(clean_name(name) for entry in entries for name in self.names(entry, side))
+            usual.append({})
+            for name in sorted(sorted(counts, reverse=True), key=lambda name: -counts[name]):
+                if usual[side].setdefault(name.casefold(), name) != name:
+                    merged.append(f"{name!r} is read as {usual[side][name.casefold()]!r}")
+        if merged:
+            logger.warning("The label %s.", listing(merged))
 
-    def respell(pair: Pair) -> Pair:
-        return usual[0][clean_name(pair[0]).casefold()], usual[1][clean_name(pair[1]).casefold()]
+        def respell(entry: Entry, side: int) -> str:
+            names = (usual[side][clean_name(name).casefold()] for name in self.names(entry, side))
+            return cell_of(names, self.form.separator)
 
-    return [replace(entry, pair=respell(entry.pair)) for entry in entries]
+        return [replace(entry, pair=tuple(respell(entry, side) for side in range(len(usual)))) for entry in entries]
 
 
 def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[Problem]) -> list[Entry]:

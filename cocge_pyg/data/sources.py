@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 from cocge_pyg.data.benchmark import looks_like_benchmark, read_benchmark
+from cocge_pyg.data.cells import PLAIN, LabelForm
 from cocge_pyg.data.dataset import SPLITS, Dataset
 from cocge_pyg.data.folders import read_evident_label_folders, tables_in
 from cocge_pyg.data.label_tables import read_label_file, read_label_files, read_label_frame
@@ -25,7 +26,12 @@ def is_benchmark(data: DataSource) -> bool:
 
 
 def load_labels(
-    data: DataSource, columns: Sequence[str] = (), *, images: str | Path | None = None, skip_bad_rows: bool = False
+    data: DataSource,
+    columns: Sequence[str] = (),
+    *,
+    images: str | Path | None = None,
+    skip_bad_rows: bool = False,
+    form: LabelForm = PLAIN,
 ) -> Labels:
     """Labelled images from any source, without splitting them or asking whether they suffice for training.
 
@@ -34,8 +40,9 @@ def load_labels(
         columns: The table's names for the image, the two labels and, if it has them, the split and the group.
         images: The folder in which to find the table's images, by name or stem.
         skip_bad_rows: Log the rows and images that cannot be used and leave them out, in place of an error.
+        form: How the table's cells are meant.
     """
-    labels = read_labels(data, columns, images)
+    labels = read_labels(data, columns, images, form)
     if skip_bad_rows:
         labels = labels.decoded().without_bad_rows()
     refuse(labels.problems)
@@ -43,7 +50,9 @@ def load_labels(
     return labels
 
 
-def read_labels(data: DataSource, columns: Sequence[str] = (), images: str | Path | None = None) -> Labels:
+def read_labels(
+    data: DataSource, columns: Sequence[str] = (), images: str | Path | None = None, form: LabelForm = PLAIN
+) -> Labels:
     """As :func:`load_labels`, but the rows' problems are returned with the labels."""
     folder = None if images is None else Path(images).expanduser()
     if isinstance(data, Dataset):
@@ -51,19 +60,28 @@ def read_labels(data: DataSource, columns: Sequence[str] = (), images: str | Pat
     if not isinstance(data, str | Path):
         if not hasattr(data, "isna"):
             raise CocgeError(f"The data is a {type(data).__name__}. Give a path or a pandas frame.")
-        return read_label_frame(data, columns, folder)
+        return read_label_frame(data, columns, folder, form)
     path = Path(data)
     if not path.exists():
         raise CocgeError(f"{path} is missing. Give a table of labels, or a folder.")
     if is_benchmark(path):
+        require_plain(path, form)
         return _labels_of(read_benchmark(path, images=folder, new_names=True))
     if not path.is_dir():
-        return read_label_file(path, columns, folder)
+        return read_label_file(path, columns, folder, form)
     if tables := tables_in(path, "labels"):
-        return read_label_files(path, tables, columns, folder)
+        return read_label_files(path, tables, columns, folder, form)
     if folder is not None:
         raise CocgeError(f"{path} holds no labels.csv whose images --images could find. Give the table itself.")
+    require_plain(path, form)
     return read_evident_label_folders(path, columns)
+
+
+def require_plain(folder: Path, form: LabelForm) -> None:
+    if form != PLAIN:
+        raise CocgeError(
+            f"{folder} holds no table of labels. Give one, or leave out --factors, --partial and --separator."
+        )
 
 
 def _labels_of(dataset: Dataset) -> Labels:
@@ -72,4 +90,5 @@ def _labels_of(dataset: Dataset) -> Labels:
         for name in SPLITS
         for image, pair in zip(dataset.split(name).images, dataset.split(name).labels, strict=True)
     ]
-    return Labels(dataset.source, dataset.image_folder, entries, dataset.factors).checked(as_written=True)
+    form = LabelForm(partial=True, separator=dataset.separator)
+    return Labels(dataset.source, dataset.image_folder, entries, dataset.factors, form=form).checked(as_written=True)

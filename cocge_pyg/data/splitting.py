@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.cells import pairs_in
 
 PAIR_SHARE = IMAGE_SHARE = 0.125
 HELD_OUT_SHARE = PAIR_SHARE + (1 - 2 * PAIR_SHARE) * IMAGE_SHARE
@@ -13,44 +14,55 @@ HELD_OUT_SHARE = PAIR_SHARE + (1 - 2 * PAIR_SHARE) * IMAGE_SHARE
 _EFFORT = 20
 
 
-def assign_splits(pairs: Sequence[Pair], groups: Sequence[str], given: Sequence[str], seed: int) -> list[str]:
+def assign_splits(
+    labels: Sequence[Pair], groups: Sequence[str], given: Sequence[str], seed: int, separator: str | None = None
+) -> list[str]:
     """``train``, ``val`` or ``test`` for each image. Every primitive stays in training, and a group stays together.
 
     Validation and test each take an eighth of the pairs whole, and an eighth of the other pairs' images. Images
-    that are ``given`` to the test stay there, and then no others join them.
+    that are ``given`` to the test stay there, and then no others join them. An image with a gap stays in training,
+    unless its group leaves.
     """
+    pairs = [pairs_in(label, separator) for label in labels]
     units = _units(groups, (row for row, split in enumerate(given) if split != "test"))
     pool = _Pool(pairs, units, [split or "train" for split in given], seed)
     return pool.deal(("val",) if "test" in given else ("val", "test"), least_pairs=1)
 
 
 def extend_splits(
-    pairs: Sequence[Pair], groups: Sequence[str], given: Sequence[str], kept: Sequence[str], seed: int
+    labels: Sequence[Pair],
+    groups: Sequence[str],
+    given: Sequence[str],
+    kept: Sequence[str],
+    seed: int,
+    separator: str | None = None,
 ) -> list[str]:
     """As :func:`assign_splits`, where the images with a ``kept`` split stay in it and only the others are dealt.
 
     A new image follows its group, and a pair that was held out stays held out. A split that is ``given`` for a new
     image is taken as it is, unless the rows give no validation: then that comes from the new training images.
     """
-    deals_validation = "val" not in given
+    deals_validation, pairs = "val" not in given, [pairs_in(label, separator) for label in labels]
     splits = [old or ("" if new == "train" and deals_validation else new) for old, new in zip(kept, given, strict=True)]
-    trained = {pair for pair, split in zip(pairs, splits, strict=True) if split == "train"}
+    trained = {pair for own, split in zip(pairs, splits, strict=True) if split == "train" for pair in own}
     primitives = {primitive for pair in trained for primitive in enumerate(pair)}
     homes: dict[Pair, list[str]] = defaultdict(list)
-    for pair, split, new in zip(pairs, kept, given, strict=True):
-        if split and pair not in trained and not (split == "test" == new and deals_validation):
-            homes[pair].append(split)
+    for own, split, new in zip(pairs, kept, given, strict=True):
+        for pair in own:
+            if split and pair not in trained and not (split == "test" == new and deals_validation):
+                homes[pair].append(split)
     rng, free = random.Random(seed), []
     for unit in _units(groups, range(len(pairs))):
         places = sorted({splits[row] for row in unit} - {""}, key=("train", "val", "test").index)
-        if not places and all(primitive in primitives for row in unit for primitive in enumerate(pairs[row])):
-            places = [rng.choice(homes[pairs[row]]) for row in unit if pairs[row] in homes]
+        shown = [pair for row in unit for pair in pairs[row]]
+        if not places and all(primitive in primitives for pair in shown for primitive in enumerate(pair)):
+            places = [rng.choice(homes[pair]) for pair in shown if pair in homes]
         if places:
             for row in unit:
                 splits[row] = splits[row] or places[0]
         else:
             free.append(unit)
-    settled = [pair for pair, split in zip(pairs, splits, strict=True) if split == "train"]
+    settled = [pair for own, split in zip(pairs, splits, strict=True) if split == "train" for pair in own]
     pool = _Pool(pairs, free, [split or "train" for split in splits], seed, settled)
     return pool.deal(("val",) if "test" in given else ("val", "test"), least_pairs=0)
 
@@ -73,21 +85,32 @@ class _Unit:
 
 
 class _Pool:
-    """The training images, from which units leave. The ``settled`` pairs are those of images that cannot leave."""
+    """The training images, each with its true ``pairs``, from which units leave.
+
+    The ``settled`` pairs are those of images that cannot leave.
+    """
 
     def __init__(
-        self, pairs: Sequence[Pair], units: list[list[int]], splits: list[str], seed: int, settled: Sequence[Pair] = ()
+        self,
+        pairs: Sequence[Sequence[Pair]],
+        units: list[list[int]],
+        splits: list[str],
+        seed: int,
+        settled: Sequence[Pair] = (),
     ) -> None:
         rng = random.Random(seed)
         rng.shuffle(units)
-        self.splits, self.all_units = splits, [_Unit(rows, Counter(pairs[row] for row in rows)) for rows in units]
+        self.splits, self.all_units = (
+            splits,
+            [_Unit(rows, Counter(p for row in rows for p in pairs[row])) for rows in units],
+        )
         self.units: dict[Pair, list[_Unit]] = defaultdict(list)
         for unit in self.all_units:
             for pair in unit.counts:
                 self.units[pair].append(unit)
-        self.movable = Counter(pairs[row] for unit in units for row in unit)
+        self.movable = Counter(pair for unit in units for row in unit for pair in pairs[row])
         self.at_start = self.movable + Counter(settled)
-        self.left, self.total = self.at_start.copy(), self.movable.total()
+        self.left, self.total = self.at_start.copy(), sum(bool(pairs[row]) for unit in units for row in unit)
         self.spare_images, self.effort = self.total // 2, _EFFORT * self.total
         self.partners = Counter(primitive for pair in self.left for primitive in enumerate(pair))
         whole = sorted(self.movable.keys() - set(settled))

@@ -1,5 +1,6 @@
 """Find wrong labels. A trained run cannot, since it has learnt its training rows by heart."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, load_labels
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.out_of_fold import components, deal_folds, out_of_fold
@@ -30,7 +32,7 @@ class AuditedRow:
         where: Its place in the labels, such as a file and a line.
         label: The pair that it has.
         suggestion: The likeliest state and the likeliest object, which may be those of ``label``.
-        label_probability, suggestion_probability: Of the state and of the object.
+        label_probability, suggestion_probability: For each factor. They are NaN for a cell that was not judged.
         doubt: The log odds against the given name, for the factor where they are higher. Rare names get a
             discount, since the classifiers know them badly.
     """
@@ -39,8 +41,8 @@ class AuditedRow:
     where: str
     label: Pair
     suggestion: Pair
-    label_probability: tuple[float, float]
-    suggestion_probability: tuple[float, float]
+    label_probability: tuple[float, ...]
+    suggestion_probability: tuple[float, ...]
     doubt: float
 
 
@@ -55,7 +57,7 @@ class Audit:
     """
 
     source: Path
-    factors: tuple[str, str]
+    factors: tuple[str, ...]
     rows: tuple[AuditedRow, ...]
 
     @property
@@ -78,6 +80,7 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
     """Rank rows by how strongly classifiers trained on the other rows contradict their labels.
 
     Any split in the labels is ignored. Rows of one group, and copies of one photo, never judge each other.
+    A cell that is empty or has several names is not judged.
 
     Args:
         data: Labels, in any form that :func:`train` takes.
@@ -87,7 +90,9 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
     config = config or Config.create(OWN_DATA_PRESET)
     if config.features is not None:
         raise CocgeError("An audit takes its features from the images. Leave out the setting features.")
-    labels = load_labels(data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows)
+    labels = load_labels(
+        data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows, form=config._label_form()
+    )
     units = [unit or row for row, unit in enumerate(labels.units())]
     if (count := len(set(units))) < 2 * FOLDS:
         raise CocgeError(
@@ -97,21 +102,36 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
     paths = labels.paths
     features = FeatureCache(configured_backbone(config).to(choose_device(config.device))).get(paths, progress=progress)
     inputs, folds = components(features), deal_folds(units, FOLDS, config.seed)
-    state, object_ = (weigh_evidence(inputs, [entry.pair[side] for entry in labels.entries], folds) for side in (0, 1))
-    doubts = torch.maximum(state.doubt, object_.doubt).tolist()
+    sides = [_weigh_factor(inputs, labels, side, folds) for side in range(len(labels.factors))]
+    doubts = torch.stack([side.doubt for side in sides]).amax(dim=0).tolist()
     rows = [
         AuditedRow(
             image=paths[row],
             where=entry.where,
             label=entry.pair,
-            suggestion=(state.suggestions[row], object_.suggestions[row]),
-            label_probability=(state.of_label[row], object_.of_label[row]),
-            suggestion_probability=(state.of_suggestion[row], object_.of_suggestion[row]),
+            suggestion=tuple(side.suggestions[row] for side in sides),
+            label_probability=tuple(side.of_label[row] for side in sides),
+            suggestion_probability=tuple(side.of_suggestion[row] for side in sides),
             doubt=doubts[row],
         )
         for row, entry in enumerate(labels.entries)
     ]
     return Audit(source=labels.source, factors=labels.factors, rows=tuple(sorted(rows, key=lambda row: -row.doubt)))
+
+
+def _weigh_factor(inputs: Tensor, labels: Labels, side: int, folds: Tensor) -> Evidence:
+    cells = [entry.pair[side] for entry in labels.entries]
+    rows = [row for row, entry in enumerate(labels.entries) if len(labels.names(entry, side)) == 1]
+    whole = Evidence(
+        list(cells), [math.nan] * len(cells), [math.nan] * len(cells), torch.full((len(cells),), -math.inf)
+    )
+    if len(folds[rows].unique()) > 1:
+        found = weigh_evidence(inputs[rows], [cells[row] for row in rows], folds[rows])
+        whole.doubt[rows] = found.doubt
+        for place, row in enumerate(rows):
+            whole.suggestions[row], whole.of_label[row] = found.suggestions[place], found.of_label[place]
+            whole.of_suggestion[row] = found.of_suggestion[place]
+    return whole
 
 
 def weigh_evidence(inputs: Tensor, names: Sequence[str], folds: Tensor) -> Evidence:

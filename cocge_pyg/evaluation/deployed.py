@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cocge_pyg.core.space import CompositionSpace, Pair
+from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.inference.predictor import Prediction
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -36,7 +37,7 @@ class DeployedAccuracy:
     """How often ``predict`` is right on a set of labelled images.
 
     Attributes:
-        pair: Both names are right.
+        pair: All names are right.
         state, object: That name of the answered pair is right.
         seen, unseen: As ``pair``, on the images whose pair training did and did not show; ``None`` without any.
         calibration_error: The mean gap, in points, between the best answer's probability and its accuracy, over ten
@@ -47,6 +48,9 @@ class DeployedAccuracy:
             wrong answers.
         topk: An answer is right if any of this many best pairs is.
         factors: The run's words for "state" and "object".
+        further, unknown_further: As ``state`` and ``unknown_states``, for each factor beyond the second.
+        several_true: The number of images with several true names in a factor. Any of them counts as right, and such
+            an image is among the seen ones if any of its true pairs is seen.
     """
 
     pair: Accuracy
@@ -59,7 +63,10 @@ class DeployedAccuracy:
     unknown_states: dict[str, int]
     unknown_objects: dict[str, int]
     topk: int
-    factors: tuple[str, str]
+    factors: tuple[str, ...]
+    further: tuple[Accuracy, ...] = ()
+    unknown_further: tuple[dict[str, int], ...] = ()
+    several_true: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """As ``--json`` prints it under ``deployed``."""
@@ -90,35 +97,43 @@ def deployed_accuracy(
     predictions: Sequence[Prediction],
     labels: Sequence[Pair],
     space: CompositionSpace,
-    factors: tuple[str, str],
+    factors: tuple[str, ...],
     topk: int = 1,
+    separator: str | None = None,
 ) -> DeployedAccuracy:
     """Judge ``predictions``, which were made with ``topk`` in ``space``, against a label for each."""
-    answers = [[(choice.state, choice.object) for choice in prediction.choices] for prediction in predictions]
-    rows = list(zip(labels, answers, strict=True))
+    answers = [[choice.names for choice in prediction.choices] for prediction in predictions]
+    rows = [(set(pairs_in(label, separator)), pairs) for label, pairs in zip(labels, answers, strict=True)]
     seen_pairs = set(space.decode(space.seen_ids))
     seen, unseen = (
-        [label in pairs for label, pairs in rows if (label in seen_pairs) == kind] for kind in (True, False)
+        [not true.isdisjoint(pairs) for true, pairs in rows if true.isdisjoint(seen_pairs) != kind]
+        for kind in (True, False)
     )
-    state, object_ = ([any(pair[side] == label[side] for pair in pairs) for label, pairs in rows] for side in (0, 1))
+    by_factor = [
+        accuracy([any(pair[side] == label[side] for pair in pairs for label in true) for true, pairs in rows])
+        for side in range(len(factors))
+    ]
     lacking = [
-        dict(Counter(label[side] for label in labels if label[side] not in known).most_common())
-        for side, known in enumerate((set(space.states), set(space.objects)))
+        dict(Counter(n for label in labels for n in names_in(label[side], separator) if n not in known).most_common())
+        for side, known in enumerate(map(set, space.names))
     ]
     flags = [prediction.off_topic for prediction in predictions]
     return DeployedAccuracy(
         pair=accuracy(seen + unseen),
-        state=accuracy(state),
-        object=accuracy(object_),
+        state=by_factor[0],
+        object=by_factor[1],
         seen=accuracy(seen) if seen else None,
         unseen=accuracy(unseen) if unseen else None,
         calibration_error=calibration_error(
             [max((choice.probability for choice in prediction.choices), default=0) for prediction in predictions],
-            [pairs[:1] == [label] for label, pairs in rows],
+            [not true.isdisjoint(pairs[:1]) for true, pairs in rows],
         ),
         off_topic=None if None in flags else 100 * flags.count(True) / len(flags),
         unknown_states=lacking[0],
         unknown_objects=lacking[1],
         topk=topk,
         factors=factors,
+        further=tuple(by_factor[2:]),
+        unknown_further=tuple(lacking[2:]),
+        several_true=sum(len(true) > 1 for true, _ in rows),
     )

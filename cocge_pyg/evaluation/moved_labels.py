@@ -14,7 +14,7 @@ def check_same_labels(dataset: Dataset, table: Path, config: Config) -> None:
         "To score them, use cocge evaluate --labels. To say only where the run's images are, give --data their folder."
     )
     try:
-        entries = read_labels(table, config.columns, config.images).entries
+        entries = read_labels(table, config.columns, config.images, config._label_form()).entries
     except CocgeError as error:
         raise CocgeError(f"The labels in {table} differ from the run's. {cure} ({error})") from error
     everything = dataset.merged().train
@@ -22,5 +22,6 @@ def check_same_labels(dataset: Dataset, table: Path, config: Config) -> None:
         {(entry.image, entry.pair) for entry in entries},
         set(zip(everything.images, everything.labels, strict=True)),
     )
+    given -= {row for row in given - kept if not all(row[1])}  # Held-out rows with a gap were left out.
     if differing := sorted({image for image, _ in given ^ kept}):
         raise CocgeError(f"The labels in {table} differ from the run's, for {listing(differing, 3)}. {cure}")

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cocge_pyg.backbones.features import FeatureCache, file_digest
+from cocge_pyg.data.cells import cell_of, names_in
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.sources import DataSource, load_labels
 from cocge_pyg.errors import CocgeError, listing
@@ -26,6 +28,7 @@ def evaluate_labels(
     unseen_share: float | None = None,
     device: str = "auto",
     progress: bool = False,
+    separator: str | None = None,
 ) -> DeployedAccuracy:
     """How often ``predict`` is right on every row of ``labels``. Images that the run was trained on get a warning.
 
@@ -39,6 +42,7 @@ def evaluate_labels(
         unseen_share: The share of unseen pairs that the answers expect; by default the run's.
         device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
         progress: Whether to show a bar while features are extracted.
+        separator: What joins several true names in one cell; by default the run's.
     """
     predictor = Predictor.load(run, device=device, unseen_share=unseen_share)
     checkpoint, space = predictor.checkpoint, predictor.space
@@ -46,27 +50,43 @@ def evaluate_labels(
         raise CocgeError("This run was trained on given features and cannot read images. Leave out --labels.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
-    columns = checkpoint.config.columns[:3] if columns is None else checkpoint.config.updated(columns=columns).columns
-    given = load_labels(labels, columns, images=images, skip_bad_rows=skip_bad_rows)
+    config = checkpoint.config
+    columns = (
+        config.columns[: 1 if config.factors else 3] if columns is None else config.updated(columns=columns).columns
+    )
+    form = config.updated(separator=separator or config.separator)._label_form()
+    given = load_labels(labels, columns, images=images, skip_bad_rows=skip_bad_rows, form=form)
+    if len(given.factors) != len(predictor.factors):
+        raise CocgeError(f"The run has the factors {listing(predictor.factors)}. Give labels that have them all.")
+    if gaps := [entry.where for entry in given.entries if not all(entry.pair)]:
+        if len(gaps) == len(given.entries):
+            raise CocgeError(f"{given.source}: every row has a gap, so none can be judged. Give fully labelled rows.")
+        logger.warning("Left out: %s rows with a gap. %s.", f"{len(gaps):,}", listing(gaps, 3))
+        given = replace(given, entries=[entry for entry in given.entries if all(entry.pair)])
     paths = given.paths
     if learnt := _trained_on(RunFolder(run), paths):
         logger.warning(
             "The run was trained on %s of these %s images, so the figures are too high: %s.",
             *(f"{len(learnt):,}", f"{len(paths):,}", listing((path.name for path in learnt), 3)),
         )
-    states, objects = (
-        _as_spelt_in([entry.pair[side] for entry in given.entries], known)
-        for side, known in enumerate((space.states, space.objects))
+    cells = (
+        _as_spelt_in([entry.pair[side] for entry in given.entries], known, form.separator)
+        for side, known in enumerate(space.names)
     )
     features = FeatureCache(checkpoint.backbone).get(paths, progress=progress)
     predictions = predictor.predict_features(features, topk=topk)
-    return deployed_accuracy(predictions, list(zip(states, objects, strict=True)), space, predictor.factors, topk)
+    return deployed_accuracy(
+        predictions, list(zip(*cells, strict=True)), space, predictor.factors, topk, form.separator
+    )
 
 
-def _as_spelt_in(names: Sequence[str], known: Sequence[str]) -> list[str]:
+def _as_spelt_in(cells: Sequence[str], known: Sequence[str], separator: str | None) -> list[str]:
     """As in training, names that differ only in letter case are one name."""
     exact, folded = set(known), {name.casefold(): name for name in known}
-    return [name if name in exact else folded.get(name.casefold(), name) for name in names]
+    return [
+        cell_of((n if n in exact else folded.get(n.casefold(), n) for n in names_in(cell, separator)), separator)
+        for cell in cells
+    ]
 
 
 def _trained_on(folder: RunFolder, paths: Sequence[Path]) -> list[Path]:

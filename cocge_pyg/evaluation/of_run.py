@@ -43,7 +43,7 @@ class Evaluation:
     outside_graph: int = 0
     threshold: float | None = None
     dropout_on: str | None = None
-    factors: tuple[str, str]
+    factors: tuple[str, ...]
     deployed: DeployedAccuracy | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class RunOnData:
         if self.config.hard_mask:
             self._rho, threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
             if threshold is None or mask_from is not None or self.config.world != self.checkpoint.config.world:
-                threshold = self.contest("val").choose_threshold(self._rho, *self.task("val")[:2])
+                threshold = self.contest("val").choose_threshold(self._rho, *self.task("val"))
             self.threshold = threshold
 
     def contest(self, split: str) -> Contest:
@@ -126,10 +126,16 @@ class RunOnData:
         contest = Contest.among(self.model, pairs)
         return contest if self.threshold is None else contest.masked(self._rho, self.threshold)
 
-    def task(self, split: str) -> tuple[Tensor, Tensor, Tensor]:
-        """A split's features ``[N, F]``, labels ``[N]`` and candidates ``[S * O]``."""
-        part, space = self.dataset.filled_split(split), self.model.space
-        labels = space.encode(part.labels).to(self.team.device)
+    def task(self, split: str) -> tuple[Tensor, Tensor]:
+        """A split's features ``[N, F]`` and labels."""
+        part = self.dataset.filled_split(split)
+        if not all(map(all, part.labels)):
+            raise CocgeError(f"The {split} split has rows with gaps, which cannot be judged. Choose another --split.")
+        labels = self.dataset._encoded(part, self.model.space).to(self.team.device)
+        return self.features(split), labels
+
+    def features(self, split: str) -> Tensor:
+        part = self.dataset.filled_split(split)
         if split not in self._features:
             if part.features is None:
                 check_images_exist(self.dataset, [part])
@@ -140,26 +146,27 @@ class RunOnData:
                 f"The features are {width} wide, but the run was trained on {self.checkpoint.feature_dim}. "
                 "Give the features that it was trained on."
             )
-        return self._features[split], labels, self.contest(split).candidates
+        return self._features[split]
 
     def predictions(self, split: str, topk: int = 1) -> list[Prediction]:
         """What ``predict`` answers on a split."""
-        features, execution = self.task(split)[0], self.model.execution
+        features, execution = self.features(split), self.model.execution
         try:
             return Predictor(self.checkpoint, device=str(self.team.device)).predict_features(features, topk=topk)
         finally:  # A predictor works alone, without the team.
             self.model.execution = execution
 
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
-        features, labels, candidates = self.task(split)
+        contest = self.contest(split)
+        outside = 0 if contest.candidates is None else (contest.candidates & ~own_pairs(self.model.space)).sum()
         return Evaluation(
-            metrics=evaluate_model(self.model, features, labels, candidates, topk=topk),
+            metrics=contest.metrics(*self.task(split), topk),
             model=self.config.model,
             split=split,
             world=self.config.world,
             epoch=self.checkpoint.epoch,
-            candidates=int(candidates.sum()),
-            outside_graph=int((candidates & ~own_pairs(self.model.space)).sum()),
+            candidates=contest.count(),
+            outside_graph=int(outside),
             threshold=self.threshold,
             dropout_on=self.config.options.get("dropout_on"),
             factors=self.checkpoint.factors,
@@ -169,6 +176,7 @@ class RunOnData:
                 self.model.space,
                 self.checkpoint.factors,
                 topk,
+                self.dataset.separator,
             ),
         )
 
@@ -181,7 +189,7 @@ def evaluate_model(
     Args:
         model: It is put in evaluation mode for the call.
         features: ``[N, F]``, on the model's device.
-        labels: ``[N]`` pair ids.
+        labels: ``[N]`` pair ids, or sets of true names as a :class:`FeatureDataset` has them.
         candidates: A ``[S * O]`` bool mask of the pairs that compete; by default those of the model's space.
         topk: An image is right if its label is among this many best candidates.
     """

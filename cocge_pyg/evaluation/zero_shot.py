@@ -43,6 +43,8 @@ def evaluate_zero_shot(
     if "{state}" not in prompt or "{object}" not in prompt:
         raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
     team, dataset = Team(device=choose_device(config.device)), open_dataset(data, config, new_names=True)
+    if unusual := dataset._beyond_pairs(dataset.filled_split(split)):
+        raise CocgeError(f"zero-shot takes one state and one object for each image, and these labels have {unusual}.")
     part, space = dataset.filled_split(split), dataset.whole_space("open")
     if part.features is not None:
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
@@ -64,7 +66,9 @@ def evaluate_zero_shot(
     def score(ids: Tensor) -> Tensor:
         return images @ F.normalize(torch.cat([texts(block) for block in ids.cpu().split(_PROMPTS_AT_ONCE)]), dim=1).T
 
-    candidates = candidate_mask(space, part, config.world) & config.knowledge().possible(space)
+    listed = candidate_mask(space, part, config.world)
+    assert listed is not None
+    candidates = listed & config.knowledge().possible(space)
     metric = CompositionMetric(space, candidates, topk=topk)
     metric.update_from(score, space.encode(part.labels).to(team.device))
     return Evaluation(

@@ -12,7 +12,9 @@ class Choice:
         state, object: Its two names.
         probability: That the sample shows it.
         seen: Whether training showed the pair.
-        feasibility: How plausible the pair is, whatever the sample.
+        feasibility: How plausible the pair is, whatever the sample. A combination of three or more names has that of
+            its least plausible two.
+        further: Its names in the factors beyond the second.
     """
 
     state: str
@@ -20,6 +22,12 @@ class Choice:
     probability: float
     seen: bool
     feasibility: float
+    further: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its name in every factor."""
+        return self.state, self.object, *self.further
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Prediction:
         states, objects: Each factor's own likeliest names, best first. They need not be those of the best pair.
         off_topic: Whether the sample is unlike the training data, so that its answer means little. It is ``None`` for
             an unreadable image, and for a model without a detector, such as a run of release 0.1.
+        further: As ``states``, for each factor beyond the second.
     """
 
     choices: tuple[Choice, ...]
@@ -51,6 +60,12 @@ class Prediction:
     states: tuple[FactorChoice, ...] = ()
     objects: tuple[FactorChoice, ...] = ()
     off_topic: bool | None = None
+    further: tuple[tuple[FactorChoice, ...], ...] = ()
+
+    @property
+    def by_factor(self) -> tuple[tuple[FactorChoice, ...], ...]:
+        """``states``, ``objects`` and then ``further``."""
+        return self.states, self.objects, *self.further
 
 
 @dataclass(frozen=True)

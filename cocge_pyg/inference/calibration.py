@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.label_sets import shows_seen_pair, true_names, true_pairs
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.search import Search, blocks
 from cocge_pyg.models import CompositionModel
@@ -40,17 +41,18 @@ def _log_odds(share: float) -> float:
 
 @torch.no_grad()
 def fit_calibration(
-    model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor, share: float
+    model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor | None, share: float
 ) -> Calibration:
     """The bias and temperature under which the labels are likeliest, if ``share`` of them were unseen pairs.
 
     As in Platt scaling, a label is trusted at (n + 1) / (n + 2), so that a validation set without a mistake does not
     make every answer certain. Labels of one kind only cannot place the bias: it then starts from 0.
     """
+    labels = labels if labels.dim() == 1 else _best_true_pairs(model, features, labels)
     rows = _sample(model, labels, candidates)
     features, labels = features[rows], labels[rows]
     true, spread = _true_scores(model, features, labels)
-    features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model.seen_mask[labels]))
+    features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model._is_seen(labels)))
     has_both = bool(is_unseen.any() and not is_unseen.all())
     if len(true) == 0 or not spread > 0:
         return Calibration(bias=0, temperature=1, unseen_share=None).for_share(share)
@@ -69,15 +71,31 @@ def fit_calibration(
     return Calibration(bias=bias, temperature=temperature, unseen_share=fitted_for).for_share(share)
 
 
-def _sample(model: CompositionModel, labels: Tensor, candidates: Tensor) -> Tensor:
+def _best_true_pairs(model: CompositionModel, features: Tensor, labels: Tensor) -> Tensor:
+    """One id ``[N]`` to stand for each sample's true pairs: the seen one with the best score, if any is seen."""
+    chosen = []
+    for inputs, part in zip(features.split(_LEAST_ROWS), labels.split(_LEAST_ROWS), strict=True):
+        pairs = true_pairs(model.space, part)[1].unique()
+        is_true = true_names(model.space, part, pairs.expand(len(part), -1)).all(dim=0)
+        is_true &= model._is_seen(pairs) | ~shows_seen_pair(model.space, part)[:, None]
+        chosen.append(pairs[model.scorer(inputs)(pairs).masked_fill(~is_true, -math.inf).argmax(dim=1)])
+    return torch.cat(chosen)
+
+
+def _sample(model: CompositionModel, labels: Tensor, candidates: Tensor | None) -> Tensor:
     """The rows whose label is a candidate. In a large space, an even sample of the seen and of the unseen ones."""
-    most = _FIT_SCORES // int(candidates.count_nonzero())
-    if model._separable_prior() is not None:
-        most = min(_MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES // len(candidates))
-    rows = candidates.to(labels.device)[labels].nonzero()[:, 0]
+    if candidates is None:
+        most, rows = _MOST_PRUNED_ROWS, torch.arange(len(labels), device=labels.device)
+    else:
+        most, rows = (
+            _FIT_SCORES // int(candidates.count_nonzero()),
+            candidates.to(labels.device)[labels].nonzero()[:, 0],
+        )
+        if model._separable_prior() is not None:
+            most = min(_MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES // len(candidates))
     if len(rows) <= (most := max(most, _LEAST_ROWS)):
         return rows
-    is_seen = model.seen_mask[labels[rows]]
+    is_seen = model._is_seen(labels[rows])
     return torch.cat([kind[:: max(1, math.ceil(2 * len(kind) / most))] for kind in (rows[is_seen], rows[~is_seen])])
 
 

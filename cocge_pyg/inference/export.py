@@ -1,25 +1,22 @@
 """Write a predictor as one ONNX model, from pixels to answers, that runs without PyTorch."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cocge_pyg._utils.storage import Record, read_json, write_atomically, write_json
 from cocge_pyg.backbones.onnx_graph import FEATURES, backbone_graph, module_graph, open_session, require_onnx
 from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.errors import CocgeError, reason
-from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.predictor import Predictor
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.inference.static_answers import Answers, answers_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _KIND, _VERSION = "cocge export", 1
-_OUTPUTS = ("states", "objects", "probabilities", "seen", "off_topic")
 _TOLERANCE = 1e-4
 
 
@@ -37,13 +34,13 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
     checkpoint, model_file, description = predictor.checkpoint, Path(out, "model.onnx"), Path(out, "model.json")
     if (backbone := checkpoint.backbone) is None:
         raise CocgeError("This model was trained on given features, so it has no backbone to export. Train on images.")
-    if checkpoint.model.seen_mask.device.type != "cpu":
+    if checkpoint.model.seen_ids.device.type != "cpu":
         raise CocgeError("A model is exported from the CPU. Load it with device='cpu'.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
     require_onnx("Exporting a model")
     _prepare_folder(model_file, description)
-    answers = _Answers(checkpoint, topk).eval()
+    answers = answers_of(checkpoint, topk).eval()
     crop = backbone.preprocessing.crop
     pixels = torch.randint(256, (5, crop, crop, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
@@ -53,6 +50,7 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
         "factors": predictor.factors,
         "states": predictor.space.states,
         "objects": predictor.space.objects,
+        "further": predictor.space.names[2:],
         "unseen_share": predictor.unseen_share,
         "preprocessing": _recipe(backbone.preprocessing),
     }
@@ -63,40 +61,7 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
     return model_file
 
 
-class _Answers(nn.Module):
-    """Features ``[B, F]`` -> the ``_OUTPUTS``: ``[B, k]`` each, and ``off_topic [B]`` if the run has a detector."""
-
-    def __init__(self, checkpoint: Checkpoint, topk: int) -> None:
-        super().__init__()
-        self.model, self.detector = checkpoint.model, checkpoint.off_topic
-        candidates, prior = Contest.deployed(checkpoint).candidates, self.model._separable_prior()
-        if not candidates.any():
-            raise CocgeError("The model rules out every pair. Allow some candidates.")
-        self.topk, self.temperature = min(topk, int(candidates.sum())), checkpoint.calibration_temperature
-        # The bias is taken from the kind of pair that it disfavours, so a huge one does not round the others' scores.
-        offsets = torch.where(self.model.seen_mask, -max(checkpoint.bias, 0.0), min(checkpoint.bias, 0.0))
-        if prior is None:
-            self.ids: Tensor | None = candidates.nonzero()[:, 0]
-            self.offsets = offsets[self.ids]
-        else:
-            self.ids, self.offsets = None, (offsets + prior.detach().flatten()).masked_fill(~candidates, -math.inf)
-
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        if self.ids is None:
-            by_state, by_object = self.model._factor_logits(features)
-            scores = (by_state[:, :, None] + by_object[:, None, :]).flatten(1)
-        else:
-            scores = self.model.scorer(features)(self.ids)
-        logits = (scores + self.offsets) / self.temperature
-        best, places = logits.topk(self.topk, dim=1)
-        # A float32 sum would lose the many small odds of a large grid.
-        total = (logits - best[:, :1]).exp().double().sum(dim=1, keepdim=True).float()
-        ids = places if self.ids is None else self.ids[places]
-        answers = *self.model.space.factorize(ids), (best - best[:, :1]).exp() / total, self.model.seen_mask[ids]
-        return answers if self.detector is None else (*answers, self.detector(features))
-
-
-def _checked_graph(answers: _Answers, predictor: Predictor, features: Tensor) -> "ModelProto":
+def _checked_graph(answers: Answers, predictor: Predictor, features: Tensor) -> "ModelProto":
     """The graph of ``answers``, which has given ``predictor``'s probabilities for ``features [B, F]``."""
 
     def refusal(cause: str) -> CocgeError:
@@ -106,7 +71,7 @@ def _checked_graph(answers: _Answers, predictor: Predictor, features: Tensor) ->
         )
 
     try:
-        graph = module_graph(answers, features[:2], FEATURES, _OUTPUTS[: len(answers(features[:2]))], check_batch=True)
+        graph = module_graph(answers, features[:2], FEATURES, answers.outputs, check_batch=True)
         session = open_session(graph.SerializeToString())
     except Exception as error:  # The exporter and the runtime raise many unrelated types.
         raise refusal(f"PyTorch cannot turn its scoring into ONNX ({reason(error.__cause__ or error)})") from error

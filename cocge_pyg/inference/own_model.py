@@ -10,6 +10,7 @@ from cocge_pyg._utils.arrays import feature_matrix
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.pair_prior import bounded_share
+from cocge_pyg.core.space import factor_names
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.models import CompositionModel
@@ -26,7 +27,7 @@ def checkpoint_of(
     words: Tensor | None,
 ) -> Checkpoint:
     """The arguments are those of :meth:`Predictor.from_model`."""
-    space, device = model.space, model.seen_mask.device
+    space, device = model.space, model.seen_ids.device
     features, labels = feature_matrix(features).to(device), torch.as_tensor(labels).to(device)
     if len(features) == 0 or labels.shape != (len(features),) or labels.is_floating_point():
         raise CocgeError(f"There are {len(features)} rows of features. Give one pair id for each, and at least one.")
@@ -35,11 +36,12 @@ def checkpoint_of(
         raise CocgeError("config and words build the model again only together. Give both, or neither.")
     words = torch.empty(space.num_primitives, 0) if words is None else words.detach().cpu()
     checkpoint = Checkpoint(config or Config(), deepcopy(model).eval(), words, features.shape[1], backbone)
+    checkpoint.factors = factor_names(len(space.shape))
     contest = Contest.among(checkpoint.model)
     if config is not None:
         _check_rebuilding(checkpoint, features[:8])
     if unseen_share is None:
-        unseen_share = bounded_share(float((~model.seen_mask[labels]).float().mean()))
+        unseen_share = bounded_share(float((~model._is_seen(labels)).float().mean()))
     fit = contest.calibrate(features, labels.long(), unseen_share)
     return replace(checkpoint, bias=fit.bias, calibration_temperature=fit.temperature, unseen_share=unseen_share)
 
@@ -55,7 +57,12 @@ def _check_rebuilding(checkpoint: Checkpoint, features: Tensor) -> None:
         rebuilt.to(features.device).eval().load_state_dict(model.state_dict())
     except RuntimeError as error:
         raise CocgeError(problem) from error
-    ids = torch.linspace(0, model.space.grid_size - 1, 64, dtype=torch.float64).long().unique()
+    ids = (
+        torch.linspace(0, model.space.grid_size - 1, 64, dtype=torch.float64)
+        .long()
+        .clamp(max=model.space.grid_size - 1)
+        .unique()
+    )
     same_scores = torch.allclose(rebuilt(features, ids), model(features, ids), atol=1e-4)
-    if not (same_scores and torch.equal(rebuilt.possible, model.possible)):
+    if not (same_scores and (len(model.space.shape) > 2 or torch.equal(rebuilt.possible, model.possible))):
         raise CocgeError(problem)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -15,17 +16,17 @@ from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.backbones.features import FeatureCache, features_and_errors
 from cocge_pyg.config.settings import Config
-from cocge_pyg.core.space import Pair
-from cocge_pyg.core.topk import best_columns
+from cocge_pyg.core.space import Pair, require_two_factors
 from cocge_pyg.data.images import ImageSource, each_image, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
-from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.inference.answering import Contest, calibration_of, with_unseen_share
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.inference.answering import Contest, Given, calibration_of, with_unseen_share
 from cocge_pyg.inference.answers import Choice, FactorChoice, Match, Prediction
+from cocge_pyg.inference.assembly import best_first, choices, factor_choices
 from cocge_pyg.inference.extension import with_primitives
 from cocge_pyg.inference.own_model import checkpoint_of
-from cocge_pyg.inference.queries import parse_query, plain_name
+from cocge_pyg.inference.queries import name_index, parse_query
 from cocge_pyg.inference.search import Tally
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
@@ -56,7 +57,8 @@ class Predictor:
         checkpoint: The model with its settings.
         space: Its names and pairs.
         factors: The run's words for "state" and "object", such as ``("colour", "garment")``.
-        feasibility: rho ``[S, O]``, in the order of ``space.states`` and ``space.objects``.
+        feasibility: rho ``[S, O]``, in the order of ``space.states`` and ``space.objects``. With three or more
+            factors, it is that of the first two.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Predictor:
             )
         checkpoint, self._device = with_unseen_share(checkpoint, unseen_share), choose_device(device)
         if candidates is not None:
+            require_two_factors(checkpoint.space, "A mask of candidates")
             if candidates.dtype != torch.bool or candidates.numel() != checkpoint.space.grid_size:
                 raise CocgeError(
                     f"candidates is {candidates.dtype} of shape {tuple(candidates.shape)}. Give one boolean for each "
@@ -83,9 +86,10 @@ class Predictor:
             checkpoint = replace(checkpoint, candidates=candidates.flatten().to("cpu", copy=True))
         self.checkpoint, self.space, self.factors = checkpoint.to(self._device), checkpoint.space, checkpoint.factors
         checkpoint.model.eval().execution = Execution(team=Team(device=self._device))
-        self.feasibility = checkpoint.feasibility().cpu()
-        self._seen, self._contest = self.space.seen_mask, Contest.deployed(checkpoint)
-        self._count = int(self._contest.candidates.count_nonzero())
+        self.feasibility, self._contest = checkpoint.feasibility().cpu(), Contest.deployed(checkpoint)
+        self._rho = {(0, 1): self.feasibility}
+        if len(self.space.shape) > 2:
+            self._rho = {sides: rho.cpu() for sides, rho in checkpoint.model._pair_feasibilities().items()}
 
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
@@ -137,6 +141,8 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
+        known: Mapping[str, str] | None = None,
+        above: float | None = None,
     ) -> list[Prediction]:
         """Label images. An image that is not given as a path has ``None`` as its prediction's ``image``.
 
@@ -145,8 +151,11 @@ class Predictor:
                 or an RGB array or tensor (uint8, or floats from 0 to 1; channels first or last; 4-D for a batch).
             state, object: A label that is known; probabilities are then conditional on it.
             unsure_below: A prediction whose best probability is lower is marked ``unsure``.
+            known: As ``state`` and ``object``, for any factors by their names, such as ``{"gender": "women"}``.
+            above: Each factor lists every name whose probability is above this, in place of its ``topk`` best.
         """
-        return list(self.stream(images, topk=topk, state=state, object=object, unsure_below=unsure_below))
+        request = {"state": state, "object": object, "known": known, "above": above, "unsure_below": unsure_below}
+        return list(self.stream(images, topk=topk, **cast("dict[str, Any]", request)))
 
     def stream(
         self,
@@ -156,16 +165,18 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
+        known: Mapping[str, str] | None = None,
+        above: float | None = None,
     ) -> Iterator[Prediction]:
         """As :meth:`predict`, one at a time, in memory that does not grow."""
-        backbone, sources, ids = self._backbone(), each_image(images), self._competitors(state, object)
-        _check_request(topk, unsure_below)
+        backbone, sources, given = self._backbone(), each_image(images), self._competitors(state, object, known)
+        _check_request(topk, unsure_below, above)
 
         def predictions() -> Iterator[Prediction]:
             start = 0
             while batch := list(islice(sources, _IMAGES_AT_ONCE)):
                 features, errors = features_and_errors(backbone, batch, start=start)
-                answers = self._answer(features, ids, topk, unsure_below)
+                answers = self._answer(features, given, topk, unsure_below, above)
                 for at, source in enumerate(batch, start):
                     answer = Prediction((), error=errors[at]) if at in errors else next(answers)
                     yield replace(answer, image=source if isinstance(source, Path) else None)
@@ -181,46 +192,62 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
+        known: Mapping[str, str] | None = None,
+        above: float | None = None,
     ) -> list[Prediction]:
         """As :meth:`predict`, for ``features [N, F]`` of the kind that the model was trained on."""
-        _check_request(topk, unsure_below)
+        _check_request(topk, unsure_below, above)
         features, width = feature_matrix(features), self.checkpoint.feature_dim
         if features.shape[1] != width:
             raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give [N, {width}].")
-        return list(self._answer(features, self._competitors(state, object), topk, unsure_below))
+        return list(self._answer(features, self._competitors(state, object, known), topk, unsure_below, above))
 
     @torch.no_grad()
     def retrieve(
-        self, query: str | tuple[str, str], images: Images, *, topk: int = 10, progress: bool = False
+        self, query: str | tuple[str | None, ...], images: Images, *, topk: int = 10, progress: bool = False
     ) -> list[Match]:
         """The images most likely to show a pair, such as ``"suede boots"``, or a state or an object alone.
 
         Features are cached. Unreadable images are logged and left out.
         """
         _check_request(topk)
-        wanted = self._cells(*(parse_query(query, self.space, self.factors) if isinstance(query, str) else query))
-        competes = self._contest.candidates[wanted]
+        wanted = self._given(parse_query(query, self.space, self.factors) if isinstance(query, str) else query)
+        competes = self._contest.count(wanted) > 0
         cache = FeatureCache(self._backbone())
         paths, features = cache.get_readable(list(dict.fromkeys(expand_images(images))), progress=progress)
         if not paths:
             raise CocgeError("None of the images can be read. Give other files.")
         chances = []
         for part in features.split(_IMAGES_AT_ONCE):
-            hits = self._tally(part, 1, wanted[competes] if competes.any() else wanted).total
+            hits = self._tally(part, 1, wanted).total
             everything = self._tally(part, 1).total
-            chances.append((hits - (everything if competes.any() else everything.logaddexp(hits))).clamp(max=0))
+            chances.append((hits - (everything if competes else everything.logaddexp(hits))).clamp(max=0))
         best, rows = torch.cat(chances).sort(descending=True, stable=True)
         return [
             Match(paths[row], math.exp(value)) for value, row in zip(best[:topk].tolist(), rows.tolist(), strict=False)
         ]
 
-    def unseen_pairs(self, *, topk: int = 10, least: bool = False) -> list[tuple[Pair, float]]:
-        """The most, or the ``least``, plausible pairs that training did not show, each with its feasibility."""
+    def feasibility_between(self, first: str, second: str) -> Tensor:
+        """The feasibility of the pairs of two ``factors``, with a row for each name of the ``first``."""
+        rows, columns = self._sides((first, second))
+        return self._rho[rows, columns] if rows < columns else self._rho[columns, rows].T
+
+    def unseen_pairs(
+        self, *, topk: int = 10, least: bool = False, between: Sequence[str] | None = None
+    ) -> list[tuple[Pair, float]]:
+        """The most, or the ``least``, plausible pairs that training did not show, each with its feasibility.
+
+        Args:
+            topk: How many pairs to give.
+            least: Whether to start from the least plausible one.
+            between: Two of the ``factors``; by default the first two.
+        """
         _check_request(topk)
-        rho = self.feasibility.flatten()
-        merit = (-rho if least else rho).masked_fill(self._seen, -math.inf)
-        ids = _best(merit[None], min(topk, len(rho) - len(self.space.seen_ids)))[1][0]
-        return list(zip(self.space.decode(ids), rho[ids].tolist(), strict=True))
+        between = between or self.factors[:2]
+        space, rho = self.space._between(*self._sides(between)), self.feasibility_between(*between).flatten()
+        merit = (-rho if least else rho).masked_fill(space.seen_mask, -math.inf)
+        ids = best_first(merit[None], min(topk, len(rho) - len(space.seen_ids)))[1][0]
+        return list(zip(space.decode(ids), rho[ids].tolist(), strict=True))
 
     def extended(
         self,
@@ -236,6 +263,7 @@ class Predictor:
             words: Where the run's word vectors or text encoder are now.
             vectors: One for each new name, in place of those.
         """
+        require_two_factors(self.space, "Adding names", "Train with images of the new names.")
         if isinstance(words, Mapping):
             raise CocgeError("words names files or text encoders. Give tensors as vectors.")
         new: list[dict[str, Tensor]] = []
@@ -264,73 +292,57 @@ class Predictor:
             raise CocgeError("This model was trained on given features and cannot read images. Use predict_features().")
         return self.checkpoint.backbone
 
-    def _cells(self, state: str | None, object_: str | None) -> Tensor:
-        """The ascending ids of the pairs that have the given names."""
-        sides = []
-        for factor, name, names in zip(
-            self.factors, (state, object_), (self.space.states, self.space.objects), strict=True
-        ):
-            matches = [name is None or name == known for known in names]
-            if name is not None and not any(matches):
-                matches = [plain_name(name) == plain_name(known) for known in names]
-                if sum(matches) != 1:
-                    raise CocgeError(unknown(factor, name, names))
-            sides.append(torch.tensor(matches).nonzero()[:, 0])
-        return (sides[0][:, None] * len(self.space.objects) + sides[1]).flatten()
+    def _sides(self, factors: Sequence[str]) -> tuple[int, int]:
+        sides = [name_index(factor, self.factors, "factor") for factor in factors]
+        if len(sides) != 2 or sides[0] == sides[1]:
+            raise CocgeError(f"Feasibility is between two factors. Name two of {', '.join(self.factors)}.")
+        return sides[0], sides[1]
 
-    def _competitors(self, state: str | None, object_: str | None) -> Tensor | None:
-        """The candidates that have the given names; ``None`` stands for all."""
-        ids = None if state is None and object_ is None else self._cells(state, object_)
-        if self._count == 0 or (ids is not None and len(ids := ids[self._contest.candidates[ids]]) == 0):
+    def _given(self, names: Sequence[str | None]) -> Given:
+        """From a name, or ``None``, for each factor."""
+        if len(names) != len(self.factors):
             raise CocgeError(
-                f"The model rules out every pair with {' '.join(filter(None, (state, object_)))!r}. Give less."
+                f"{names!r} does not fit the factors {', '.join(self.factors)}. Give a name or None for each."
             )
-        return ids
+        sides = zip(names, self.space.names, self.factors, strict=True)
+        given = [None if name is None else name_index(name, known, factor) for name, known, factor in sides]
+        return given if any(name is not None for name in names) else ()
 
-    def _tally(self, features: Tensor, k: int, only: Tensor | None = None) -> Tally:
-        k = max(1, min(k, self._count if only is None else len(only)))
-        return self._contest.tally(features.to(self._device), k, calibration_of(self.checkpoint), only)
+    def _competitors(self, state: str | None, object_: str | None, known: Mapping[str, str] | None) -> Given:
+        names = [state, object_, *[None] * (len(self.factors) - 2)]
+        for factor, name in (known or {}).items():
+            if names[side := name_index(factor, self.factors, "factor")] not in (None, name):
+                raise CocgeError(f"The {factor} is given as both {names[side]!r} and {name!r}. Give one.")
+            names[side] = name
+        if not self._contest.count(given := self._given(names)):
+            raise CocgeError(
+                f"The model rules out every pair with {' '.join(filter(None, names))!r}. Leave out a known label."
+            )
+        return given
 
-    def _answer(self, features: Tensor, only: Tensor | None, k: int, unsure_below: float) -> Iterator[Prediction]:
+    def _tally(self, features: Tensor, k: int, given: Given = ()) -> Tally:
+        return self._contest.tally(features.to(self._device), k, calibration_of(self.checkpoint), given)
+
+    def _answer(
+        self, features: Tensor, given: Given, k: int, unsure_below: float, above: float | None
+    ) -> Iterator[Prediction]:
         for part in features.split(_IMAGES_AT_ONCE) if len(features) else ():
-            tally = self._tally(part, k, only)
-            total = tally.total[:, None]
-            pairs = self._choices(tally.ids.cpu(), tally.logits - total)
-            states = _factor_choices(self.space.states, tally.by_state - total, k)
-            objects = _factor_choices(self.space.objects, tally.by_object - total, k)
+            tally = self._tally(part, k, given)
+            total, seen = tally.total[:, None], self.checkpoint.model._is_seen(tally.ids)
+            pairs = choices(self.space, tally.ids, tally.logits - total, seen, self._rho)
+            sides = zip(self.space.names, tally.by_factor, strict=True)
+            factors = [factor_choices(names, sums - total, k, above) for names, sums in sides]
             detector = self.checkpoint.off_topic
             flags = [None] * len(part) if detector is None else detector(part.to(self._device)).tolist()
-            for choices, by_state, by_object, off_topic in zip(pairs, states, objects, flags, strict=True):
-                unsure = bool(choices) and choices[0].probability < unsure_below
-                yield Prediction(choices, unsure, states=by_state, objects=by_object, off_topic=off_topic)
-
-    def _choices(self, ids: Tensor, log_chances: Tensor) -> Iterator[tuple[Choice, ...]]:
-        columns = ids, log_chances.clamp(max=0).exp(), self._seen[ids], self.feasibility.flatten()[ids]
-        for row in zip(*(column.tolist() for column in columns), strict=True):
-            yield tuple(
-                Choice(*self.space.decode([pair])[0], chance, seen, rho)
-                for pair, chance, seen, rho in zip(*row, strict=True)
-                if pair >= 0
-            )
+            for best, flag, (states, objects, *further) in zip(pairs, flags, zip(*factors, strict=True), strict=True):
+                unsure = bool(best) and best[0].probability < unsure_below
+                yield Prediction(best, unsure, states=states, objects=objects, off_topic=flag, further=tuple(further))
 
 
-def _best(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's k greatest values and their columns, best first. Of equal values the lower column wins."""
-    columns = best_columns(values, k)[1].sort(dim=1).values if k else values[:, :0].long()
-    best, order = values.gather(1, columns).sort(dim=1, descending=True, stable=True)
-    return best, columns.gather(1, order)
-
-
-def _factor_choices(names: Sequence[str], log_chances: Tensor, k: int) -> Iterator[tuple[FactorChoice, ...]]:
-    best, columns = _best(log_chances, k)
-    for row, places in zip(best.clamp(max=0).tolist(), columns.tolist(), strict=True):
-        yield tuple(
-            FactorChoice(names[at], math.exp(value)) for value, at in zip(row, places, strict=True) if value > -math.inf
-        )
-
-
-def _check_request(topk: int, unsure_below: float = 0) -> None:
+def _check_request(topk: int, unsure_below: float = 0, above: float | None = None) -> None:
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
     if not 0 <= unsure_below <= 1:
         raise CocgeError(f"The confidence is {unsure_below}. Give a probability from 0 to 1.")
+    if above is not None and not 0 <= above < 1:
+        raise CocgeError(f"above is {above}. Give a probability from 0 to under 1.")

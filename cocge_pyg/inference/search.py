@@ -25,18 +25,17 @@ class Tally:
 
     Attributes:
         logits, ids: ``[B, k]``, best first. An empty place has -inf and -1.
-        by_state, by_object: ``[B, S]`` and ``[B, O]``, the log-sum-exp over each name's candidates.
+        by_factor: For each factor ``[B, names]``, the log-sum-exp over each name's candidates.
     """
 
     logits: Tensor
     ids: Tensor
-    by_state: Tensor
-    by_object: Tensor
+    by_factor: Sequence[Tensor]
 
     @property
     def total(self) -> Tensor:
         """``[B]``, the log of the softmax's denominator."""
-        return self.by_state.logsumexp(dim=1)
+        return self.by_factor[0].logsumexp(dim=1)
 
 
 class Search(Protocol):
@@ -52,7 +51,7 @@ class Search(Protocol):
 
 def search_of(model: CompositionModel, candidates: Tensor) -> Search:
     """The cheapest exact search of ``candidates``, a ``[S * O]`` bool mask. It holds until the model changes."""
-    candidates, prior = candidates.to(model.seen_mask.device), model._separable_prior()
+    candidates, prior = candidates.to(model.seen_ids.device), model._separable_prior()
     return Scan(model, candidates.nonzero()[:, 0]) if prior is None else _Pruned(model, prior, candidates)
 
 
@@ -65,8 +64,8 @@ class Scan:
     """Scores every one of the ascending ``ids``, block by block. This is the definition of a search."""
 
     def __init__(self, model: CompositionModel, ids: Tensor) -> None:
-        self.model, ids = model, ids.to(model.seen_mask.device)
-        is_seen = model.seen_mask[ids]
+        self.model, ids = model, ids.to(model.seen_ids.device)
+        is_seen = model._is_seen(ids)
         self.groups = ids[is_seen], ids[~is_seen]
 
     @torch.no_grad()
@@ -74,12 +73,12 @@ class Scan:
         score, tops = self.model.scorer(features), [RunningTopK(len(features), k, features.device) for _ in self.groups]
         for top, group in zip(tops, self.groups, strict=True):
             top.scan(score, group, self.model.execution.team)
-        return _stacked(tops)
+        return stacked(tops)
 
     @torch.no_grad()
     def totals(self, features: Tensor) -> Totals:
         score = self.model.scorer(features)
-        return lambda grid: torch.stack([_totals(score, group, features, grid) for group in self.groups], dim=2)
+        return lambda grid: torch.stack([log_totals(score, group, features, grid) for group in self.groups], dim=2)
 
     @torch.no_grad()
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
@@ -99,7 +98,7 @@ class Scan:
                 odds, rescale = logits.sub_(peak).exp_(), (earlier - peak).exp_()
                 for total, names in zip(sums, space.factorize(block), strict=True):
                     total.mul_(rescale).scatter_add_(1, names.expand_as(odds), odds)
-        return Tally(top.scores, top.ids, sums[0].log() + peak, sums[1].log() + peak)
+        return Tally(top.scores, top.ids, [total.log() + peak for total in sums])
 
 
 class _Pruned:
@@ -112,18 +111,18 @@ class _Pruned:
 
     @torch.no_grad()
     def best(self, features: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        logits, seen = self.model._factor_logits(features), RunningTopK(len(features), k, features.device)
+        logits, seen = self._logits(features), RunningTopK(len(features), k, features.device)
         score = self._scorer(*logits)
         for block in blocks(self.seen.groups[0], len(features)):
             seen.add(score(block), block)
-        return _stacked([seen, self.unseen.best(*logits, k)])
+        return stacked([seen, self.unseen.best(*logits, k)])
 
     @torch.no_grad()
     def totals(self, features: Tensor) -> Totals:
-        logits = self.model._factor_logits(features)
+        logits = self._logits(features)
 
         def at(temperatures: Sequence[float]) -> Tensor:
-            seen = _totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
+            seen = log_totals(self._scorer(*logits), self.seen.groups[0], features, temperatures)
             unseen = [
                 self.unseen.log_sums(*logits, temperature, beside, both=False)[0].logsumexp(dim=1)
                 for temperature, beside in zip(temperatures, seen, strict=True)
@@ -134,25 +133,29 @@ class _Pruned:
 
     @torch.no_grad()
     def tally(self, features: Tensor, k: int, bias: float, temperature: float) -> Tally:
-        logits = self.model._factor_logits(features)
+        logits = self._logits(features)
         seen = self.seen.tally_of(self._scorer(*logits), len(features), k, bias, temperature)
         top = self.unseen.best(*logits, k)
         sums = self.unseen.log_sums(*logits, temperature, seen.total - bias / temperature)
         top.scores.add_(bias).div_(temperature)
         top.merge(slice(None), seen.logits, seen.ids)
-        by_state, by_object = (part + bias / temperature for part in sums)
-        return Tally(top.scores, top.ids, by_state.logaddexp(seen.by_state), by_object.logaddexp(seen.by_object))
+        by_factor = [(part + bias / temperature).logaddexp(own) for part, own in zip(sums, seen.by_factor, strict=True)]
+        return Tally(top.scores, top.ids, by_factor)
+
+    def _logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        by_state, by_object = self.model._factor_logits(features)
+        return by_state, by_object
 
     def _scorer(self, by_state: Tensor, by_object: Tensor) -> Scorer:
         return separable_scorer(by_state, by_object, self.prior)
 
 
-def _stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:
+def stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:
     return torch.stack([top.scores for top in tops], dim=1), torch.stack([top.ids for top in tops], dim=1)
 
 
 @torch.no_grad()
-def _totals(score: Scorer, ids: Tensor, features: Tensor, temperatures: Sequence[float]) -> Tensor:
+def log_totals(score: Scorer, ids: Tensor, features: Tensor, temperatures: Sequence[float]) -> Tensor:
     totals = torch.full((len(temperatures), len(features)), -math.inf, dtype=torch.float64, device=features.device)
     for block in blocks(ids, len(features)):
         scores = score(block)

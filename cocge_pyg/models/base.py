@@ -1,14 +1,15 @@
 """What the trainer and the evaluator ask of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, require_two_factors
+from cocge_pyg.core.tree import PriorTree
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.embedder import Scorer
@@ -24,7 +25,7 @@ class CompositionModel(DerivingModule, ABC):
     Attributes:
         space: Its names and pairs.
         execution: How it computes.
-        seen_ids, seen_mask: The space's, on the model's device.
+        seen_ids, seen_mask: The space's, on the model's device. With three or more factors there is no mask.
         possible: ``[S * O]`` bool, false for the pairs that are known to be impossible.
         primitive_tensors: For a model that can take new names without training: the entries of its state dict
             that have a row for each ``state`` or ``object``, or a cell for each ``pair``. A new name's
@@ -32,6 +33,8 @@ class CompositionModel(DerivingModule, ABC):
     """
 
     primitive_tensors: ClassVar[Mapping[str, str] | None] = None
+    # Whether it takes three or more factors, and labels with gaps or several true names.
+    _takes_any_labels: ClassVar[bool] = False
     possible: Tensor
     seen_ids: Tensor
     seen_mask: Tensor
@@ -41,12 +44,18 @@ class CompositionModel(DerivingModule, ABC):
         self.space = space
         self.execution = Execution()
         self.register_constant("seen_ids", space.seen_ids.clone())
-        self.register_constant("seen_mask", space.seen_mask)
-        self.register_constant("possible", torch.ones_like(self.seen_mask))
+        if not self._takes_any_labels:
+            require_two_factors(space, type(self).__name__, "Use the model cocge-prior.")
+        if len(space.shape) == 2:
+            self.register_constant("seen_mask", space.seen_mask)
+            self.register_constant("possible", torch.ones_like(self.seen_mask))
         self.knowledge = Knowledge()
 
     def set_knowledge(self, knowledge: Knowledge) -> None:
         """Call it before training. A model that cannot use the edges or the prior refuses them."""
+        if len(self.space.shape) > 2:
+            knowledge.check(self.space)
+            return
         if knowledge.edges(self.space).numel() and not self.takes_edges():
             raise CocgeError(f"{type(self).__name__} has no graph for related names. Leave them out, or train cocge.")
         if knowledge.prior and not self.takes_prior():
@@ -83,9 +92,20 @@ class CompositionModel(DerivingModule, ABC):
         """``[S, O]``, if every score is ``(by_state[s] + by_object[o]) + prior[s, o]``. Searches are then pruned."""
         return None
 
-    def _factor_logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """``by_state [B, S]`` and ``by_object [B, O]`` of a model that has a :meth:`_separable_prior`."""
+    def _prior_tree(self) -> PriorTree:
+        """The prior of a model of three or more factors, whose score is the tree's."""
         raise NotImplementedError
+
+    def _factor_logits(self, features: Tensor) -> Sequence[Tensor]:
+        """``[B, names]`` for each factor, of a model that has a :meth:`_separable_prior` or a :meth:`_prior_tree`."""
+        raise NotImplementedError
+
+    def _pair_feasibilities(self) -> dict[tuple[int, int], Tensor]:
+        """rho for each two factors i < j, of a model of three or more."""
+        raise NotImplementedError
+
+    def _is_seen(self, ids: Tensor) -> Tensor:
+        return self.seen_mask[ids] if len(self.space.shape) == 2 else torch.isin(ids, self.seen_ids)
 
     def end_epoch(self) -> None:
         """Called after each epoch's steps, before validation."""
@@ -108,7 +128,10 @@ class CompositionModel(DerivingModule, ABC):
 
     def check_labels(self, labels: Tensor) -> None:
         """Refuse labels that are not seen pairs. On a GPU that would stall every step, so it is left to the caller."""
-        if labels.device.type == "cpu" and not (known := torch.isin(labels, self.space.seen_ids)).all():
+        if labels.dim() == 3:
+            if not self._takes_any_labels:
+                raise CocgeError(f"{type(self).__name__} takes no gaps or sets of names. Use the model cocge-prior.")
+        elif labels.device.type == "cpu" and not (known := torch.isin(labels, self.space.seen_ids)).all():
             raise CocgeError(
                 f"The training labels {listing(labels[~known].unique().tolist())} are not ids of seen pairs. "
                 "Make labels with space.encode(pairs)."

@@ -1,24 +1,29 @@
 """The default model: a classifier for each factor, and a prior over the pairs from link prediction."""
 
 import logging
-from typing import ClassVar
+import math
+from itertools import combinations
+from typing import ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
+from cocge_pyg.core.factor_graph import build_factor_graph
 from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.core.links import estimate_feasibility, feasibility_is_neutral
-from cocge_pyg.core.pair_prior import log_pair_prior
+from cocge_pyg.core.label_sets import allowed_names
 from cocge_pyg.core.rho import check_primitive_rows
-from cocge_pyg.core.separable import GridSoftmax, separable_scorer
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.separable import separable_scorer
+from cocge_pyg.core.space import CompositionSpace, require_two_factors
+from cocge_pyg.core.tree import PriorTree, strongest_tree
+from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.cosine_branch import CosineBranch
-from cocge_pyg.models.parts import directions_from_mean, seen_counts, standardisation
+from cocge_pyg.models.parts import directions_from_mean, standardisation
 from cocge_pyg.models.registry import model_options, register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.nn.pair_prior import PairPrior
 from cocge_pyg.nn.whitening import Whitening
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
 
@@ -44,6 +49,9 @@ class CoCGEPrior(CompositionModel):
     The loss is one exact softmax over all pairs, so the classifiers learn only what the image adds to the prior.
     Call :meth:`observe` before training: it counts the labels and estimates the feasibility.
 
+    With three or more factors, the prior is a product of pairs' priors along the tree that joins the most dependent
+    factors. A label with a gap or with several true names has the log of a sum over its cells as its loss.
+
     Args:
         width: Of the hidden layer that both classifiers share.
         input_dropout, head_dropout: Before and after it.
@@ -60,18 +68,18 @@ class CoCGEPrior(CompositionModel):
     """
 
     primitive_tensors: ClassVar = {
-        "rho": "pair",
+        "pairs.0.rho": "pair",
         **{
-            f"{side}_head.own.{part}": f"{side} classifier"
-            for side in ("state", "object")
+            f"heads.{index}.own.{part}": f"{side} classifier"
+            for index, side in enumerate(("state", "object"))
             for part in ("weight", "bias")
         },
         **{f"cosines.{name}": axis for name, axis in CosineBranch.primitive_tensors.items()},
     }
+    _takes_any_labels: ClassVar = True
     mean: Tensor
     deviation: Tensor
-    rho: Tensor
-    counts: Tensor
+    edges: Tensor
     words: Tensor
 
     def __init__(
@@ -100,28 +108,36 @@ class CoCGEPrior(CompositionModel):
         negatives: Count | None = None,
     ) -> None:
         super().__init__(space)
-        check_primitive_rows(space, state_features, object_features)
         self.standardise, self.link_prior = standardise, link_prior
         self.adjustment, self.graph_weight = adjustment, graph_weight
-        known = [names.unique() for names in space.factorize(space.seen_ids)]
-        states, objects = map(directions_from_mean, (state_features.detach(), object_features.detach()), known)
+        words = _split_words(space, state_features.detach(), object_features.detach())
+        # Names that are added after training must not move the others.
+        known = [
+            names.unique() if len(names) else torch.arange(size)
+            for names, size in zip(space.factorize(space.seen_ids), space.shape, strict=True)
+        ]
+        words = list(map(directions_from_mean, words, known))
         self.whitening = Whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
         self.shared = nn.Sequential(
             Dropout(input_dropout), nn.Linear(inputs, width), nn.LayerNorm(width), _HalfGELU(), Dropout(head_dropout)
         )
-        self.state_head, self.object_head = (
-            WordClassifier(width, words, word_weight * min(1, len(names) / _NAMES_FOR_A_FULL_TIE))
-            for words, names in zip((states, objects), known, strict=True)
+        self.heads = nn.ModuleList(
+            WordClassifier(width, vectors, word_weight * min(1, len(names) / _NAMES_FOR_A_FULL_TIE))
+            for vectors, names in zip(words, known, strict=True)
         )
-        self.register_constant("words", torch.cat([states, objects]))
+        self._sides = list(combinations(range(len(words)), 2))
+        self.pairs = nn.ModuleList(PairPrior(space._between(*sides)) for sides in self._sides)
+        self.register_constant("words", torch.cat(words))
         self.register_buffer("mean", torch.zeros(feature_dim))
         self.register_buffer("deviation", torch.ones(feature_dim))
-        self.register_buffer("rho", self.seen_mask.view(space.shape).float())
-        self.register_buffer("counts", torch.ones(len(space.seen_ids)))
+        # As floats, which weight averaging leaves as they are.
+        self.register_buffer("edges", torch.tensor(self._sides[: len(words) - 1], dtype=torch.float32))
+        if graph_weight:
+            require_two_factors(space, "The setting graph_weight")
         graph = {"encoder": encoder, "hidden": hidden, "embedding": embedding, "temperature": temperature}
         graph |= {"alpha": alpha, "warmup": warmup, "negatives": negatives}
-        self.cosines = CosineBranch(space, states, objects, width, graph) if graph_weight else None
+        self.cosines = CosineBranch(space, words[0], words[1], width, graph) if graph_weight else None
         defaults = model_options("cocge-prior")
         self._idle_settings = [name for name in graph if not graph_weight and graph[name] != defaults[name]]
 
@@ -135,7 +151,7 @@ class CoCGEPrior(CompositionModel):
         """Related names draw their word vectors together, for the classifiers and for the link prediction."""
         super().set_knowledge(knowledge)
         words = with_relatives(self.words, knowledge.edges(self.space).to(self.words.device))
-        for head, part in zip((self.state_head, self.object_head), words.split(list(self.space.shape)), strict=True):
+        for head, part in zip(self._heads(), words.split(list(self.space.shape)), strict=True):
             head.words.copy_(part)
         if self.cosines is not None:
             self.cosines.take_related(knowledge)
@@ -145,9 +161,15 @@ class CoCGEPrior(CompositionModel):
         if self._idle_settings:
             logger.warning("%s: no effect, unless graph_weight is above 0.", ", ".join(self._idle_settings))
         self.check_labels(labels.cpu())
-        self.counts.copy_(seen_counts(self.space, labels))
-        if self.link_prior:
-            self.rho.copy_(estimate_feasibility(self.space, self.state_head.words, self.object_head.words, self.counts))
+        if self.cosines is not None and labels.dim() == 3:
+            raise CocgeError("The setting graph_weight takes no gaps or sets of names. Leave it out.")
+        graph = build_factor_graph(self.space, [head.words for head in self._heads()], labels)
+        for (first, relation, second), pair in zip(graph.edge_types, self._pairs().values(), strict=True):
+            pair.counts.copy_(graph[first, relation, second].edge_attr)
+            if self.link_prior:
+                pair.predict_links(graph[first].x, graph[second].x)
+        tree = strongest_tree({sides: pair.dependence() for sides, pair in self._pairs().items()})
+        self.edges.copy_(torch.tensor(tree))
         if self.standardise and features is not None:
             for buffer, value in zip((self.mean, self.deviation), standardisation(features), strict=True):
                 buffer.copy_(value)
@@ -156,18 +178,22 @@ class CoCGEPrior(CompositionModel):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
-        softmax, seen_prior = self.derived("softmax", self._training_prior)
-        hidden = self._hidden(features)
-        by_state, by_object = (head(hidden).to(seen_prior) for head in (self.state_head, self.object_head))
-        states, objects = self.space.factorize(labels[:, None])
-        true = (by_state.gather(1, states) + by_object.gather(1, objects))[:, 0] + seen_prior[
-            self.seen_position(labels)
-        ]
-        loss: Tensor = (softmax.log_total(by_state, by_object) - true).mean()
+        tree, hidden = self.derived("training", self._training_tree, *self.pairs.buffers()), self._hidden(features)
+        logits = [head(hidden).to(self.mean) for head in self.heads]
+        if labels.dim() == 1:
+            true = tree.scores(logits, self.space.factorize(labels[:, None]))[:, 0]
+        else:
+            allowed = zip(logits, allowed_names(self.space, labels), strict=True)
+            true = tree.log_total([part.masked_fill(~mask, -math.inf) for part, mask in allowed])
+        loss = (tree.log_total(logits) - true).mean()
         return loss if self.cosines is None else loss + self._branch().loss(hidden, labels)
 
     def scorer(self, features: Tensor) -> Scorer:
-        logits = separable_scorer(*self._factor_logits(features), self._prior())
+        by_factor = self._factor_logits(features)
+        if len(by_factor) > 2:
+            tree = self._prior_tree()
+            return lambda ids: tree.scores(by_factor, self.space.factorize(ids))
+        logits = separable_scorer(by_factor[0], by_factor[1], self._prior())
         if self.cosines is None:
             return logits
         cosines, weight = self._branch().scorer(self._hidden(features)), self.graph_weight / self.cosines.temperature
@@ -178,9 +204,8 @@ class CoCGEPrior(CompositionModel):
             self._branch().end_epoch()
 
     def feasibility(self) -> Tensor:
-        if self.knowledge.prior or self.knowledge.impossible:
-            return self.knowledge.adjust(self.space, self.rho)
-        return self.rho
+        rho = self._pairs()[0, 1].rho
+        return self.knowledge.adjust(self.space, rho) if self.knowledge.prior or self.knowledge.impossible else rho
 
     def step_bytes(self, batch_size: int) -> tuple[int, str]:
         if self.cosines is not None:
@@ -188,11 +213,17 @@ class CoCGEPrior(CompositionModel):
         return 64 * batch_size * self.space.num_primitives, "Lower batch_size."
 
     def _separable_prior(self) -> Tensor | None:
-        return self._prior() if self.cosines is None else None
+        return self._prior() if self.cosines is None and len(self.heads) == 2 else None
 
-    def _factor_logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def _prior_tree(self) -> PriorTree:
+        return self.derived("tree", self._tree, *self.pairs.buffers())
+
+    def _factor_logits(self, features: Tensor) -> list[Tensor]:
         hidden = self._hidden(features)
-        return self.state_head(hidden), self.object_head(hidden)
+        return [head(hidden) for head in self.heads]
+
+    def _pair_feasibilities(self) -> dict[tuple[int, int], Tensor]:
+        return {sides: pair.rho for sides, pair in self._pairs().items()}
 
     def _hidden(self, features: Tensor) -> Tensor:
         features = (features - self.mean) / self.deviation
@@ -200,17 +231,36 @@ class CoCGEPrior(CompositionModel):
         return hidden
 
     def _prior(self) -> Tensor:
-        return self.derived("prior", lambda: self._prior_from(self.feasibility()))
+        pair = self._pairs()[0, 1]
+        return self.derived("prior", lambda: pair.log_prior(self.feasibility()), *pair.buffers())
 
-    def _training_prior(self) -> tuple[GridSoftmax, Tensor]:
+    def _training_tree(self) -> PriorTree:
         """The training images did not follow the user's knowledge, so only the predictions do."""
-        prior = self._prior_from(self.rho).mul_(self.adjustment)
-        return GridSoftmax(prior), prior.take(self.seen_ids)
+        return self._tree().scaled(self.adjustment)
 
-    def _prior_from(self, rho: Tensor) -> Tensor:
-        return log_pair_prior(self.space, self.counts, rho, independent=feasibility_is_neutral(self.space, self.rho))
+    def _tree(self) -> PriorTree:
+        edges, pairs = self.edges.round().long().tolist(), self._pairs()
+        used = [(min(edge), max(edge)) for edge in edges]
+        return PriorTree.of({sides: pairs[sides].log_prior() for sides in used}, edges)
+
+    def _heads(self) -> list[WordClassifier]:
+        return cast("list[WordClassifier]", list(self.heads))
+
+    def _pairs(self) -> dict[tuple[int, int], PairPrior]:
+        return dict(zip(self._sides, cast("list[PairPrior]", list(self.pairs)), strict=True))
 
     def _branch(self) -> CosineBranch:
         assert self.cosines is not None
         self.cosines.execution = self.execution
         return self.cosines
+
+
+def _split_words(space: CompositionSpace, states: Tensor, others: Tensor) -> list[Tensor]:
+    if len(space.shape) == 2:
+        check_primitive_rows(space, states, others)
+    elif states.dim() != 2 or (len(states), *others.shape) != (space.shape[0], sum(space.shape[1:]), states.shape[1]):
+        raise CocgeError(
+            f"The word vectors have the shapes {tuple(states.shape)} and {tuple(others.shape)}. Give "
+            f"[{space.shape[0]}, D] for the first factor, and [{sum(space.shape[1:])}, D] for all the others."
+        )
+    return [states, *others.split(list(space.shape[1:]))]

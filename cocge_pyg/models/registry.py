@@ -58,6 +58,11 @@ def builder_of(name: str) -> Builder:
     return _BUILDERS[name]
 
 
+def takes_any_labels(name: str) -> bool:
+    """Whether the model takes three or more factors, gaps and several true names."""
+    return bool(getattr(builder_of(name), "_takes_any_labels", False))
+
+
 def training_defaults(name: str) -> dict[str, object]:
     builder_of(name)
     return dict(_TRAINING_DEFAULTS[name])
@@ -110,6 +115,7 @@ def create_model(
         name: One of :func:`list_models`.
         space: The names and the pairs.
         state_features, object_features: Word vectors ``[S, F]`` and ``[O, F]``, in the order of the space's names.
+            The rows of any further factors follow those of the objects.
         feature_dim: The width of the image features.
         finetune: Whether the backbone that gives those features is trained too.
         options: The model's own settings; see :func:`model_options`.

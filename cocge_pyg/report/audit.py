@@ -1,5 +1,6 @@
 """An audit as a table of all rows, and as a page with the most doubtful photos."""
 
+import math
 from pathlib import Path
 
 from cocge_pyg._utils.storage import write_atomically
@@ -45,8 +46,12 @@ def audit_files(out: str | Path, source: Path, photos: int) -> tuple[Path, Path]
 
 
 def _cells(rank: int, row: AuditedRow) -> list[object]:
-    cells: list[object] = [rank, str(row.image), row.where, f"{row.doubt:.2f}"]
-    for side in 0, 1:
+    cells: list[object] = [rank, str(row.image), row.where, _number(row.doubt, 2)]
+    for side in range(len(row.label)):
         for names, chances in (row.label, row.label_probability), (row.suggestion, row.suggestion_probability):
-            cells += [names[side], f"{chances[side]:.4f}"]
+            cells += [names[side], _number(chances[side], 4)]
     return cells
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:.{digits}f}" if math.isfinite(value) else ""

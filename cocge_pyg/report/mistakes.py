@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from cocge_pyg.evaluation.deployed import Accuracy, accuracy
 
-Label = TypeVar("Label", str, tuple[str, str])
+Label = TypeVar("Label", str, tuple[str, ...])
 
 _THRESHOLDS = (0, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _CURVE_POINTS = 200

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cocge_pyg._utils.distributed import Team, choose_device
@@ -9,6 +10,7 @@ from cocge_pyg._utils.storage import Record
 from cocge_pyg.core.links import feasibility_is_neutral
 from cocge_pyg.core.metrics import Metrics
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.cells import nearest_pair
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
@@ -58,6 +60,11 @@ def write_report(
     predictor = Predictor(job.checkpoint, device=device)
     answers, space = [prediction.choices[0] for prediction in job.predictions(split)], predictor.space
     seen, rho = set(space.decode(space.seen_ids)), predictor.feasibility
+    labels = [
+        nearest_pair(label, answer.names, job.dataset.separator)
+        for label, answer in zip(part.labels, answers, strict=True)
+    ]
+    plane = space._between(0, 1)
     write_page(
         path,
         "page.html",
@@ -69,20 +76,22 @@ def write_report(
         space=space,
         seen=seen,
         factors=predictor.factors,
-        **_mistakes(part.labels, answers),
-        examples=_examples(job.dataset, part, answers, seen),
+        **_mistakes(labels, answers),
+        examples=_examples(job.dataset, replace(part, labels=tuple(labels)), answers, seen),
         charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
-        heat=None if feasibility_is_neutral(space, rho) else heat_map(rho, space.seen_mask.view(space.shape)),
+        heat=None if feasibility_is_neutral(plane, rho) else heat_map(rho, plane.seen_mask.view(plane.shape)),
         ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
     )
     return path
 
 
 def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice]) -> Record:
-    pairs, chances = [(answer.state, answer.object) for answer in answers], [answer.probability for answer in answers]
+    pairs, chances = [answer.names for answer in answers], [answer.probability for answer in answers]
     right = [pair == label for pair, label in zip(pairs, labels, strict=True)]
-    names = [tallies([label[side] for label in labels], [pair[side] for pair in pairs]) for side in (0, 1)]
-    curve = {"both names": coverage_curve(chances, right)}
+    names = [
+        tallies([label[side] for label in labels], [pair[side] for pair in pairs]) for side in range(len(labels[0]))
+    ]
+    curve = {"the whole label": coverage_curve(chances, right)}
     return {
         "names": names,
         "confusions": [confusions(of_factor, _CONFUSIONS) for of_factor in names],
@@ -113,7 +122,7 @@ def _examples(dataset: Dataset, split: Split, answers: Sequence[Choice], seen: s
     groups: dict[str, list[Record]] = {f"{v}, {k} pairs": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
     for row in random.Random(0).sample(range(len(split)), len(split)):
         label, answer, path = split.labels[row], answers[row], dataset.locate(split.images[row])
-        verdict = "Right" if label == (answer.state, answer.object) else "Wrong"
+        verdict = "Right" if label == answer.names else "Wrong"
         group = groups[f"{verdict}, {'seen' if label in seen else 'unseen'} pairs"]
         if len(group) < _EXAMPLES:
             picture = thumbnail(path) if path.is_file() else None

@@ -12,7 +12,7 @@ from cocge_pyg._utils.storage import Record, pack, restoring, section, unpack, w
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.rho import feasibility, least_feasibility
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, factor_names
 from cocge_pyg.data.dataset import FACTORS
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models import CompositionModel, create_model
@@ -52,7 +52,7 @@ class Checkpoint:
     bias: float = 0.0
     threshold: float | None = None
     calibration_temperature: float = 1.0
-    factors: tuple[str, str] = FACTORS
+    factors: tuple[str, ...] = FACTORS
     word_sources: tuple[str, ...] = ()
     unseen_share: float | None = None
     candidates: Tensor | None = None
@@ -62,10 +62,10 @@ class Checkpoint:
     def untrained(
         cls, config: Config, space: CompositionSpace, words: Tensor, feature_dim: int, backbone: Backbone | None
     ) -> "Checkpoint":
-        states, objects = words.split(list(space.shape))
+        states, objects = words.tensor_split([len(space.states)])
         model = create_model(config.model, space, states, objects, feature_dim, config.finetune, **config.options)
         model.set_knowledge(config.knowledge())
-        return cls(config, model, words, feature_dim, backbone)
+        return cls(config, model, words, feature_dim, backbone, factors=factor_names(len(space.shape)))
 
     @property
     def space(self) -> CompositionSpace:
@@ -76,6 +76,8 @@ class Checkpoint:
         rho = self.model.feasibility()
         if rho is None:
             rho = feasibility(self.space, *self.words.split(list(self.space.shape)))
+        if len(self.space.shape) > 2:
+            return rho
         return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), least_feasibility(rho))
 
     def to(self, device: torch.device) -> "Checkpoint":
@@ -128,7 +130,7 @@ class Checkpoint:
             if detector := section(tensors, "off_topic."):
                 loaded.off_topic = OffTopicDetector(**detector)
             loaded.word_sources = tuple(record["word_sources"])
-            loaded.factors = record["factors"][0], record["factors"][1]
+            loaded.factors = tuple(record["factors"])
         loaded.model.eval()
         return loaded
 

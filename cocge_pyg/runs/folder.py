@@ -15,6 +15,8 @@ from cocge_pyg.runs.files import RunFiles
 logger = logging.getLogger(__name__)
 
 _RESULT_KIND, _SPLIT_KIND, _VERSION = "cocge result", "cocge split", 1
+# Release 0.1 would misread more factors, gaps and sets, and only those need this version.
+_SPLIT_VERSION = 2
 
 
 class RunFolder(RunFiles):
@@ -80,8 +82,11 @@ class RunFolder(RunFiles):
             rows = {
                 name: dict(zip(dataset.split(name).images, dataset.split(name).labels, strict=True)) for name in SPLITS
             }
-            left_out = {"left_out": dataset.left_out} if dataset.left_out else {}
-            write_json(self.split, {"factors": dataset.factors, **rows, **left_out}, kind=_SPLIT_KIND, version=_VERSION)
+            record: Record = {"factors": dataset.factors, **rows}
+            record |= {"left_out": dataset.left_out} if dataset.left_out else {}
+            record |= {"separator": dataset.separator} if dataset.separator else {}
+            version = _SPLIT_VERSION if dataset.separator or dataset._beyond_pairs(dataset.train) else _VERSION
+            write_json(self.split, record, kind=_SPLIT_KIND, version=version)
 
     def config(self) -> Config:
         record = self._read_description()
@@ -101,16 +106,16 @@ class RunFolder(RunFiles):
         """The run's copy of its labels and split, whether or not the images are still there; none for a benchmark."""
         if not self._read_description().get("own_labels"):
             return None
-        record = read_json(self.split, kind=_SPLIT_KIND, version=_VERSION)
+        record = read_json(self.split, kind=_SPLIT_KIND, version=_SPLIT_VERSION)
         with restoring(self.split):
-            train, val, test = (
-                Split.of({image: (state, object_) for image, (state, object_) in record[name].items()})
-                for name in SPLITS
-            )
-            first, second = record["factors"]
+            factors, separator = tuple(record["factors"]), record.get("separator")
+            rows = ({image: tuple(label) for image, label in record[name].items()} for name in SPLITS)
+            train, val, test = (Split.of(labels, separator) for labels in rows)
+            if any(len(label) != len(factors) for split in (train, val, test) for label in split.labels):
+                raise ValueError("a label does not fit the factors")
             left_out = tuple(record.get("left_out", ()))
         place = self.data_path()
-        return Dataset(place, place, train, val, test, (first, second), own=True, left_out=left_out)
+        return Dataset(place, place, train, val, test, factors, own=True, left_out=left_out, separator=separator)
 
     def read_log(self) -> list[Record]:
         if not self.log.exists():

@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from cocge_pyg.config.settings import Config
+from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.dataset import NO_VALIDATION, SPLITS, Dataset
 from cocge_pyg.data.problems import summarise, unreadable_images
@@ -14,6 +14,7 @@ from cocge_pyg.data.sources import DataSource
 from cocge_pyg.data.words.lookup import is_vector_file, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.memory import check_memory
+from cocge_pyg.runs.preparation import check_model_fits
 from cocge_pyg.runs.reading import copy_warnings, read_data
 
 
@@ -23,12 +24,12 @@ class Inspection:
 
     Attributes:
         factors: The names of the two labels, such as ``("colour", "garment")``.
-        counts: The number of images of each pair.
+        counts: The number of images of each label.
         problems: What would stop training. There is one line for each cause, with a count and examples.
         warnings: What would not stop training, but may spoil its figures; and the rows that are skipped.
     """
 
-    factors: tuple[str, str]
+    factors: tuple[str, ...]
     counts: Counter[Pair]
     dataset: Dataset | None
     problems: list[str]
@@ -42,7 +43,7 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
         data: A table of labels or a pandas frame, a folder with a table or with labelled folders, or a benchmark.
         config: The settings that training would use, such as ``columns``, ``images``, ``skip_bad_rows`` and ``seed``.
     """
-    config = config or Config()
+    config = config or Config.create(OWN_DATA_PRESET)
     reading = read_data(data, config)
     dataset, problems, warnings = reading.dataset, summarise(reading.problems), list(reading.warnings)
     if dataset is None:
@@ -65,14 +66,18 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
 
 
 def _setting_problems(dataset: Dataset, config: Config) -> list[str]:
-    space = dataset.merged().space(config.world) if dataset.own else dataset.whole_space(config.world)
+    try:
+        space = dataset.merged().space(config.world) if dataset.own else dataset.whole_space(config.world)
+    except CocgeError as error:
+        return [str(error)]
 
     def look_up_words() -> None:
         if files := [source for source in locate_sources(config.words, dataset.folder) if is_vector_file(source)]:
-            word_vectors([*space.states, *space.objects], files, aliases=config.aliases)
+            word_vectors([name for side in space.names for name in side], files, aliases=config.aliases)
 
     problems = []
     for check in (
+        partial(check_model_fits, dataset, config),
         partial(check_memory, space, torch.device("cpu")),
         partial(config.knowledge().check, space),
         look_up_words,

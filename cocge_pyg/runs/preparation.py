@@ -16,6 +16,7 @@ from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.models.registry import takes_any_labels
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.inputs import check_images_exist
@@ -39,7 +40,7 @@ def configured_backbone(config: Config) -> Backbone:
 
 def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tuple[Tensor, list[str]]:
     """The states' and then the objects' vectors ``[S + O, F]``, and where they came from."""
-    names = [*space.states, *space.objects]
+    names = [name for side in space.names for name in side]
     sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
     logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
     if dataset.vectors is not None:
@@ -47,11 +48,28 @@ def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tup
     return word_vectors(names, sources, aliases=config.aliases), sources
 
 
+def check_model_fits(dataset: Dataset, config: Config) -> None:
+    """Refuse more factors, gaps or sets of names where the model or a setting cannot take them."""
+    unusual = dataset._beyond_pairs((dataset.merged() if config.refit else dataset).train)
+    if unusual and not takes_any_labels(config.model):
+        raise CocgeError(
+            f"The model {config.model} takes exactly one state and one object for each image, and these labels have "
+            f"{unusual}. Use --model cocge-prior."
+        )
+    if unusual and config.options.get("graph_weight"):
+        raise CocgeError(f"The setting graph_weight cannot take labels that have {unusual}. Leave it out.")
+    if config.hard_mask and (unusual := dataset._beyond_pairs(dataset.val)):
+        raise CocgeError(f"A hard mask cannot be chosen on labels that have {unusual}. Set hard_mask=false.")
+    if config.world == "closed" and len(dataset.factors) > 2:
+        raise CocgeError(f"The closed world takes two factors, and there are {len(dataset.factors)}. Use the open one.")
+
+
 def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
     if config.finetune and min(config.batch_size, len(dataset.train)) < team.size:
         raise CocgeError(
             f"A batch of {config.batch_size} cannot be split over {team.size} processes. Raise batch_size."
         )
+    check_model_fits(dataset, config)
     space = dataset.space(config.world)
     check_memory(space, team.device)
     config.knowledge().check((dataset.merged() if dataset.own or config.refit else dataset).space(config.world))

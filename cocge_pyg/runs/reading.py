@@ -12,7 +12,7 @@ from cocge_pyg.data.earlier_split import match_images, splits_by_image
 from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
-from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels
+from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels, require_plain
 from cocge_pyg.data.splitting import HELD_OUT_SHARE
 from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.errors import CocgeError, listing
@@ -24,7 +24,7 @@ class Reading:
     """``dataset`` is the split of the rows that can be used, if there are any. ``problems`` forbid training."""
 
     dataset: Dataset | None
-    factors: tuple[str, str] = FACTORS
+    factors: tuple[str, ...] = FACTORS
     problems: Sequence[Problem] = ()
     warnings: list[str] = field(default_factory=list)
 
@@ -57,7 +57,7 @@ def read_data(
         return _read_benchmark(Path(data), config, new_names)
     stored = resumed.own_labels() if resumed and resumed.has_progress and resumed.description.exists() else None
     try:
-        labels = read_labels(data, config.columns, config.images)
+        labels = read_labels(data, config.columns, config.images, config._label_form())
     except NotLabelFoldersError:
         if stored is None:
             raise
@@ -80,6 +80,7 @@ def copy_warnings(dataset: Dataset, keys: Mapping[str, str] | None = None) -> li
 
 
 def _read_benchmark(path: Path, config: Config, new_names: bool) -> Reading:
+    require_plain(path, config._label_form())
     if config.split_from is not None:
         raise CocgeError(f"{path} is a benchmark, whose split is fixed. Leave out --split-from.")
     images = None if config.images is None else Path(config.images).expanduser()
@@ -128,7 +129,9 @@ def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     if not labels.entries:
         return Reading(None, labels.factors, labels.problems)
     dataset = labels.split(config.seed_of_split, kept)
-    warnings += describe_left_out(labels.left_out) + labels.near_names()
+    warnings += describe_left_out(labels.left_out) + labels.near_names() + labels.misread_cells()
+    if gaps := dataset.left_out[len(labels.left_out) :]:
+        warnings.append(f"Left out: {len(gaps):,} held-out rows with a gap. {listing(gaps, 3)}.")
     warnings += copy_warnings(dataset, {e.image: key for e, key in zip(labels.entries, labels.copies, strict=True)})
     if not kept and any(entry.group for entry in labels.entries):
         warnings += _share_warnings(dataset, {entry.split for entry in labels.entries})

@@ -7,12 +7,14 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from torch import Tensor
 
 from cocge_pyg._utils.arrays import training_matrix
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.config.text import SETTINGS_WITH_LABELS
-from cocge_pyg.core.space import checked_pairs
+from cocge_pyg.core.space import checked_pairs, factor_names
+from cocge_pyg.data.cells import names_in
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.words.lookup import codes
@@ -38,8 +40,8 @@ def fit(
 
     Args:
         features: ``[N, F]``, as a tensor, an array, a pandas frame or lists.
-        pairs: Two labels for each row, in any of those forms. A whole number is named by its digits, so the label
-            ``7`` is ``"7"`` in the predictor's answers.
+        pairs: Two or more labels for each row, in any of those forms. A whole number is named by its digits, so the
+            label ``7`` is ``"7"`` in the predictor's answers. With ``partial=True``, ``None`` is an unknown label.
         vectors: One for each name. Without them or the setting ``words``, names get codes that only tell them apart.
         splits: ``train``, ``val`` or ``test`` for each row, in place of the automatic split.
         groups: Rows of one group stay in one split.
@@ -47,7 +49,11 @@ def fit(
         settings: Any of :class:`Config`'s, or the model's.
     """
     rows = pairs.itertuples(index=False) if hasattr(pairs, "itertuples") else pairs
-    features, named = training_matrix(features).cpu(), checked_pairs(map(_named, rows))
+    settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
+    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
+    labels = (_with_gaps(row) if config.partial and isinstance(row, tuple) else row for row in map(_named, rows))
+    named = checked_pairs(labels, len(config.factors) or None, gaps=config.partial)
+    features, factors = training_matrix(features).cpu(), config.factors or factor_names(len(named[0]) if named else 2)
     for name, column in ("pairs", named), ("splits", splits), ("groups", groups):
         if column is not None and len(column) != len(features):
             raise CocgeError(
@@ -55,18 +61,21 @@ def fit(
                 "Give [N, F], and N of each other list."
             )
     vectors = None if vectors is None else _named(dict(vectors.items()))
-    settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
-    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
     # By position: a pandas column would be indexed by its labels.
     split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))
     entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
-    dataset = Labels(Path.cwd(), Path.cwd(), entries).checked(from_program=True).dataset(config.seed_of_split)
+    given = Labels(Path.cwd(), Path.cwd(), entries, factors, form=config._label_form())
+    dataset = given.checked(from_program=True).dataset(config.seed_of_split)
     parts: dict[str, Any] = {
         name: replace(split, features=features[[int(row) for row in split.images]])
         for name, split in zip(SPLITS, map(dataset.split, SPLITS), strict=True)
     }
     if vectors is None and not config.words:
-        vectors = codes(sorted({name for pair in dataset.train.pairs for name in pair}))
+        vectors = codes(
+            sorted(
+                {name for pair in dataset.train.labels for cell in pair for name in names_in(cell, config.separator)}
+            )
+        )
     with tempfile.TemporaryDirectory() as folder:
         train(replace(dataset, vectors=vectors, **parts), folder, config, callbacks=callbacks)
         return Predictor.load(folder, device=config.device)
@@ -80,6 +89,12 @@ def _named(labels: Any) -> Any:
     if isinstance(labels, list | tuple | set):
         return tuple(map(_named, labels))
     return str(labels) if isinstance(labels, Integral) else labels
+
+
+def _with_gaps(label: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A missing value becomes an empty cell. It has made floats of the whole numbers in its column."""
+    whole = (str(int(cell)) if isinstance(cell, float) and cell.is_integer() else cell for cell in label)
+    return tuple("" if pd.isna(cell) is True else cell for cell in whole)
 
 
 def _text(value: object) -> str:

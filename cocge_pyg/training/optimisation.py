@@ -91,9 +91,10 @@ class Trainer:
     @torch.no_grad()
     def _check_scores(self, features: Tensor, epoch: int) -> None:
         """No loss follows the last step, which may leave weights that are finite but overflow."""
+        ids = self.model.seen_ids[:_PAIRS_IN_A_CHECK] if len(self.model.seen_ids) else features.new_zeros(1).long()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*end_epoch")  # It is about to be called.
-            scores = self.model.eval()(features, self.model.seen_ids[:_PAIRS_IN_A_CHECK])
+            scores = self.model.eval()(features, ids)
         self.model.train()
         _check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 

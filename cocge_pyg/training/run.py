@@ -16,7 +16,7 @@ from cocge_pyg._utils.seeding import derive_seed
 from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
 from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line, with_model_of
-from cocge_pyg.core.pair_prior import estimate_unseen_share
+from cocge_pyg.core.pair_prior import unseen_share_of
 from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.errors import CocgeError
@@ -167,7 +167,7 @@ class _Run:
         self.trainer = Trainer(self.checkpoint, team)
         self.model, space = self.checkpoint.model, self.checkpoint.space
         check_memory(space, team.device, self.model.step_bytes(config.batch_size))
-        self.train_labels, self.val_labels = space.encode(dataset.train.labels), space.encode(dataset.val.labels)
+        self.train_labels, self.val_labels = (dataset._encoded(part, space) for part in (dataset.train, dataset.val))
         self.model.check_labels(self.train_labels)
         self.candidates = candidate_mask(space, dataset.val, config.world)
         self.inputs_digest = self._digest(self.checkpoint)
@@ -282,7 +282,7 @@ class _Run:
             return figures
         if share is not None:
             return figures | _fitted(contest, features, labels, share)
-        temperature = fit_temperature(self.model, features, labels, contest.candidates, metrics.bias)
+        temperature = fit_temperature(self.model, features, labels, contest.mask(), metrics.bias)
         return figures | {"calibration_temperature": temperature}
 
     def _unseen_share(self) -> float | None:
@@ -291,7 +291,7 @@ class _Run:
             return self.config.unseen_share
         if self.history:
             return self._best().get("unseen_share")
-        return estimate_unseen_share(self.train_labels.unique(return_counts=True)[1])
+        return unseen_share_of(self.model.space, self.train_labels)
 
     def _recalibrate(self) -> None:
         """Fit the kept model's probabilities again, if the run is resumed with another unseen share."""

@@ -73,7 +73,7 @@ def test_the_training_denominator_and_its_gradient_are_exact_in_float32(scale, a
     logits = [(scale * torch.randn(6, size)).requires_grad_() for size in (7, 9)]
     prior = -40 * torch.rand(7, 9)
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
-        total = GridSoftmax(prior).log_total(*logits)
+        total = (GridSoftmax(prior).log_rows(logits[1]) + logits[0]).logsumexp(dim=1)
     plain = (logits[0].double()[:, :, None] + logits[1].double()[:, None] + prior).logsumexp(dim=(1, 2))
     assert_close(total.double(), plain, atol=1e-5 * scale, rtol=0)
     gradients = [torch.autograd.grad(value.sum(), logits) for value in (total, plain)]

@@ -35,8 +35,8 @@ def test_pruning_changes_no_answer_and_no_figure(space, k, ties, scale, seed):
     assert_close(pruned.search.best(features, k), scan.best(features, k), rtol=0, atol=0)
     found, expected = (search.tally(features, k, 1.0, 2.0) for search in (pruned.search, scan))
     assert torch.equal(found.ids, expected.ids)
-    for name in "logits", "by_state", "by_object":
-        chances = ((getattr(tally, name) - tally.total[:, None]).exp() for tally in (found, expected))
+    for part in range(3):
+        chances = (([tally.logits, *tally.by_factor][part] - tally.total[:, None]).exp() for tally in (found, expected))
         assert_close(*chances, rtol=1e-4, atol=1e-6)
     labels, metric = torch.randint(space.grid_size, (len(features),)), CompositionMetric(space, candidates, topk=k)
     metric.update(model(features, torch.arange(space.grid_size)), labels)

@@ -23,12 +23,12 @@ def test_the_score_and_the_loss_equal_a_plain_softmax_over_the_grid():
     hidden = model.shared((features - model.mean) / model.deviation @ model.whitening.matrix)
     by_state, by_object = (
         F.linear(hidden, head.own.weight + 2 * len(head.words) / 300 * head.words @ head.shared.weight.T, head.own.bias)
-        for head in (model.state_head, model.object_head)
+        for head in model.heads
     )
     scores = (
         by_state[:, :, None]
         + by_object[:, None]
-        + log_pair_prior(model.space, model.counts, model.rho, independent=True)
+        + log_pair_prior(model.space, model.pairs[0].counts, model.pairs[0].rho, independent=True)
     ).flatten(1)
     assert_close(model(features), scores)
     fast, plain = model.loss(features, labels), F.cross_entropy(scores, labels)
@@ -39,7 +39,9 @@ def test_the_score_and_the_loss_equal_a_plain_softmax_over_the_grid():
 def test_its_feasibility_is_link_prediction_unless_that_is_turned_off():
     space, words, feasible = clustered_world()
     model, without = (observed(space, words, link_prior=on) for on in (True, False))
-    assert_close(model.feasibility().float(), estimate_feasibility(space, *words, model.counts), atol=0.05, rtol=0)
+    assert_close(
+        model.feasibility().float(), estimate_feasibility(space, *words, model.pairs[0].counts), atol=0.05, rtol=0
+    )
     unseen = ~space.seen_mask.view(space.shape)
     assert model.feasibility()[feasible & unseen].mean() > model.feasibility()[~feasible].mean() + 0.5
     assert not without.feasibility()[unseen].any()

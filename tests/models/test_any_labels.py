@@ -1,0 +1,175 @@
+"""Three or more factors, gaps and several true names, from tensors."""
+
+import math
+from itertools import product
+
+import pandas
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from cocge_pyg import (
+    Checkpoint,
+    CocgeError,
+    CompositionMetric,
+    CompositionSpace,
+    Config,
+    Predictor,
+    evaluate_model,
+    fit,
+)
+from cocge_pyg.core.label_sets import encode_sets
+from cocge_pyg.inference.static_answers import answers_of
+from cocge_pyg.models import create_model, list_models
+from tests.helpers import FEATURES
+
+
+def untrained(shape, seen_share=0.4, **settings):
+    names = [[f"{letter}{n}" for n in range(size)] for letter, size in zip("abcde", shape, strict=False)]
+    seen = (torch.rand(math.prod(shape)) < seen_share).nonzero()[:, 0]
+    space = CompositionSpace(*names[:2], seen, further=names[2:])
+    config = Config.create(model="cocge-prior", whiten=0, width=4, **settings)
+    checkpoint = Checkpoint.untrained(config, space, torch.randn(space.num_primitives, 3), FEATURES, None)
+    checkpoint.model.eval().observe(None, seen.repeat_interleave(torch.randint(1, 9, seen.shape)))
+    return checkpoint
+
+
+def task(shape, copies=6):
+    """Every combination, with features that tell its names."""
+    indices = torch.tensor(list(product(*map(range, shape)))).repeat(copies, 1)
+    features = torch.cat([F.one_hot(column) for column in indices.T], dim=1) + 0.1 * torch.randn(
+        len(indices), sum(shape)
+    )
+    return features, [
+        tuple(f"{letter}{n}" for letter, n in zip("abcde", row, strict=False)) for row in indices.tolist()
+    ]
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (3, 2, 4), (2, 3, 2, 2)])
+def test_the_loss_is_the_log_of_a_sum_over_the_labels_cells(shape):
+    model = untrained(shape).model.double()
+    space, features = model.space, torch.randn(4, FEATURES).double()
+    first = [[names[0]] for names in space.names]
+    rows = [first, [[], *first[1:]], [[*space.states[1:]], *first[1:-1], []], [*first[:-1], [*space.names[-1][:2]]]]
+    everything = space.decode(range(space.grid_size))
+    cells = [
+        [all(not names or name in names for name, names in zip(c, row, strict=True)) for c in everything]
+        for row in rows
+    ]
+    chances = model(features).softmax(dim=1)
+    fast, plain = (
+        model.loss(features, encode_sets(space, rows)),
+        -(chances * torch.tensor(cells)).sum(dim=1).log().mean(),
+    )
+    assert_close(fast, plain)
+    assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in (fast, plain)))
+    labels = space.seen_ids[:1].expand(4)
+    assert_close(model.loss(features, labels), F.cross_entropy(model(features), labels))
+
+
+@given(
+    st.lists(st.integers(2, 4), min_size=3, max_size=4),
+    st.sampled_from([0, 0.4, 0.9, 1]),
+    st.sampled_from([-3.0, 0.0, 2.0]),
+    st.integers(0, 99),
+)
+def test_answers_marginals_figures_and_the_export_equal_an_enumeration(shape, seen_share, bias, seed):
+    torch.manual_seed(seed)
+    checkpoint, features = untrained(shape, seen_share), 3 * torch.randn(6, FEATURES)
+    checkpoint.bias, checkpoint.calibration_temperature = bias, 0.7
+    predictor, space, model = Predictor(checkpoint, device="cpu"), checkpoint.space, checkpoint.model
+    scores = model(features).detach()
+    chances = ((scores.double() + bias * ~space.seen_mask) / 0.7).softmax(dim=1)
+    conditional = F.normalize(chances * (space.factorize(space.pair_ids)[2] == 1), p=1)
+    for known, expected in (None, chances), ({"factor 3": "c1"}, conditional):
+        for answer, row in zip(predictor.predict_features(features, topk=4, known=known), expected, strict=True):
+            ids, found = space.encode(c.names for c in answer.choices), [c.probability for c in answer.choices]
+            assert found == pytest.approx(row.topk(4).values.tolist(), abs=1e-5)
+            assert found == pytest.approx(row[ids].tolist(), abs=1e-5)
+            assert [choice.seen for choice in answer.choices] == space.seen_mask[ids].tolist()
+            for side, names in enumerate(answer.by_factor):
+                sums = dict(
+                    zip(space.names[side], row.view(shape).movedim(side, 0).flatten(1).sum(1).tolist(), strict=True)
+                )
+                assert {n.name: n.probability for n in names} == pytest.approx(
+                    {n: p for n, p in sums.items() if p}, abs=1e-5
+                )
+    ids, found, seen = answers_of(checkpoint, 4).best(features)
+    assert_close(found, chances.topk(4).values.float(), atol=1e-5, rtol=0)
+    assert_close((found, seen), (chances.gather(1, ids).float(), space.seen_mask[ids]), atol=1e-5, rtol=0)
+    labels, metric = scores.topk(3).indices[torch.arange(6), torch.arange(6) % 3], CompositionMetric(space, topk=2)
+    metric.update(scores, labels)
+    pruned, scanned = evaluate_model(model, features, labels, topk=2), metric.compute()
+    assert (pruned.exact_auc, pruned.seen_only) == pytest.approx((scanned.exact_auc, scanned.seen_only))
+
+
+def test_fit_takes_longer_tuples_and_recognises_an_unseen_combination(tmp_path):
+    features, labels = task((3, 4, 2))
+    rows = [row for row, label in enumerate(labels) if label != labels[0]]
+    fit(features[rows], [labels[row] for row in rows], factors=["size", "kind", "side"], epochs=40, whiten=0).save(
+        tmp_path / "model.safetensors"
+    )
+    predictor = Predictor.load(tmp_path / "model.safetensors", unseen_share=0.5)
+    answers = [answer.choices[0] for answer in predictor.predict_features(features)]
+    assert [answer.names for answer in answers] == labels
+    assert not answers[0].seen
+    assert predictor.feasibility_between("side", "size").shape == (2, 3)
+    with pytest.raises(CocgeError, match="Unknown factor 'sidee'. Did you mean 'side'"):
+        predictor.predict_features(features, known={"sidee": "c0"})
+
+
+def test_ten_billion_combinations_are_never_formed():
+    names = torch.cat([torch.arange(100)[:, None].expand(-1, 5), torch.randint(100, (60, 5))])
+    predictor = fit(torch.randn(160, 8), names, splits=["train"] * 140 + ["val"] * 20, epochs=1, refit=False)
+    assert predictor.space.grid_size == 10**10
+    (answer,) = predictor.predict_features(torch.randn(1, 8), topk=5)
+    assert len({choice.names for choice in answer.choices}) == 5
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 2)])
+def test_it_learns_where_no_training_row_has_all_labels(shape):
+    features, labels = task(shape, copies=13)
+    whole = math.prod(shape)
+    gapped = [
+        [None if side == row // whole % len(shape) else name for side, name in enumerate(label)]
+        for row, label in enumerate(labels)
+    ]
+    frame, splits = pandas.DataFrame(labels[:whole] + gapped[whole:]), ["val"] * whole + ["train"] * 12 * whole
+    with pytest.raises(CocgeError, match="is not"):
+        fit(features, frame, splits=splits)
+    predictor = fit(features, frame, splits=splits, partial=True, epochs=60, whiten=0, refit=False)
+    assert len(predictor.space.seen_ids) == 0
+    assert [answer.choices[0].names for answer in predictor.predict_features(features[:whole])] == labels[:whole]
+
+
+def test_every_true_state_is_above_the_threshold():
+    features, labels = task((4, 3), copies=8)
+    both = [row for row, label in enumerate(labels) if label[0] == "a0"]
+    mixed = features[both] + F.one_hot(torch.tensor(1), 7)
+    labels += [("a1 | a0", labels[row][1]) for row in both]
+    predictor = fit(torch.cat([features, mixed]), labels, separator="|", epochs=40, whiten=0)
+    assert predictor.space.states == ("a0", "a1", "a2", "a3")
+    assert {name.name for name in predictor.predict_features(mixed[:1], above=0.1)[0].states} == {"a0", "a1"}
+    assert [name.name for name in predictor.predict_features(features[6:7], above=0.1)[0].states] == ["a2"]
+
+
+@pytest.mark.parametrize("name", sorted(set(list_models()) - {"cocge-prior"}))
+def test_the_other_models_refuse_by_name(name):
+    features, labels = task((3, 4, 2))
+    with pytest.raises(CocgeError, match=f"The model {name} takes exactly one .* 3 factors"):
+        fit(features, labels, model=name)
+    with pytest.raises(CocgeError, match=f"The model {name} .* have gaps"):
+        fit(features, [("a0", None)] + [label[:2] for label in labels[1:]], model=name, partial=True)
+    with pytest.raises(CocgeError, match="takes two factors"):
+        create_model(name, CompositionSpace.from_pairs(labels), torch.randn(3, 4), torch.randn(6, 4), FEATURES)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"world": "closed"}, {"hard_mask": True}, {"graph_weight": 1}, {"impossible": [["a0", "b0"]]}]
+)
+def test_a_setting_for_two_factors_is_refused(setting):
+    with pytest.raises(CocgeError, match="two factors|3 factors"):
+        fit(*task((3, 4, 2)), **setting)
