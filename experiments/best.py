@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 from statistics import mean
 
-from linear_baseline import TwoClassifiers
+from linear_baseline import LinearClassifiers
 from runner import World, all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import Config, Metrics, evaluate, evaluate_zero_shot
@@ -15,9 +15,7 @@ WORLDS: tuple[World, ...] = ("open", "closed")
 BEST = "best"
 ROWS: dict[str, dict[str, object]] = {
     BEST: {},
-    "best, without the prior in training": {"adjustment": 0},
-    "best, without whitening": {"whiten": 0},
-    "best, without tied classifiers": {"word_weight": 0},
+    "best, with whitening": {"whiten": 640},
     "cocge-plus": {"model": "cocge-plus"},
     "cocge-plus, with the last layer alone": {"model": "cocge-plus", "pooled_layers": [12]},
 }
@@ -43,7 +41,7 @@ def measured(name: str, run: Path, splits: Sequence[str], is_first: bool) -> Ite
     cells = [(split, world) for split in splits for world in WORLDS]
     yield name, {(split, world): evaluate(run, split=split, world=world).metrics for split, world in cells}
     if name == BEST and is_first:  # The fit has no seed.
-        linear = TwoClassifiers(run)
+        linear = LinearClassifiers(run)
         yield "two linear classifiers", {cell: linear.evaluate(*cell) for cell in cells}
 
 

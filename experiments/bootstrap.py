@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import mean
 
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -21,19 +23,39 @@ class Outcomes:
     """
 
     @torch.no_grad()
-    def __init__(self, model: CompositionModel, data: FeatureDataset) -> None:
-        seen, candidates = data.space.seen_mask, data.candidates.nonzero()[:, 0]
+    def __init__(self, model: CompositionModel, data: FeatureDataset, seen: Tensor | None = None) -> None:
+        """``seen`` is a mask of the pairs that count as seen, by default the model's. Any true pair is right."""
+        seen = data.space.seen_mask if seen is None else seen
+        candidates = data.space.pair_ids if data.candidates is None else data.candidates.nonzero()[:, 0]
+        true = true_ids(data)
+        is_seen = (seen[true] & (true >= 0)).any(dim=1)
         self.scores, is_best = torch.full((len(data), 4), -math.inf), torch.zeros(len(data), dtype=torch.bool)
         for rows in torch.arange(len(data)).split(_ROWS_AT_ONCE):
             for column, ids in (0, candidates[seen[candidates]]), (2, candidates[~seen[candidates]]):
                 self.scores[rows, column], places = model(data.features[rows], ids).max(dim=1)
-                is_best[rows] |= ids[places] == data.labels[rows]
-        self.target = 2 * ~seen[data.labels] + ~is_best
+                is_best[rows] |= (ids[places, None] == true[rows]).any(dim=1) & (is_seen[rows] == (column == 0))
+        self.target = 2 * ~is_seen + ~is_best
 
     def auc(self, rows: Tensor) -> float:
         metric = CompositionMetric(torch.tensor([True, True, False, False]))
         metric.update(self.scores[rows], self.target[rows])
         return metric.compute().auc or 0
+
+
+def true_ids(data: FeatureDataset) -> Tensor:
+    """``[N, M]``: the ids of each sample's true pairs, filled up with -1."""
+    if data.labels.dim() == 1:
+        return data.labels[:, None]
+    states, objects = data.labels[:, 0, :, None], data.labels[:, 1, None]
+    return (states * len(data.space.objects) + objects).masked_fill((states < 0) | (objects < 0), -1).flatten(1)
+
+
+def photos_of(table: Path, images: Sequence[Path]) -> list[str]:
+    """The table's group for each of the ``images``; without that column, each image is a photo of its own."""
+    labels = pd.read_csv(table, dtype=str, keep_default_na=False)
+    paths = [(table.parent / image).resolve() for image in labels["image"]]
+    photo = dict(zip(paths, labels.get("group", labels["image"]), strict=True))
+    return [photo[path.resolve()] for path in images]
 
 
 def resamples(photos: Sequence[str], count: int) -> list[Tensor]:

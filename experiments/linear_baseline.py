@@ -1,4 +1,4 @@
-"""Two logistic regressions on standardised features, whose logits add up to a pair's score."""
+"""A logistic regression for each factor, on standardised features. Their logits add up to a pair's score."""
 
 from collections.abc import Callable
 from functools import cache
@@ -32,28 +32,37 @@ def logistic_regression(features: Tensor, target: Tensor, penalty: float) -> Cal
     return lambda inputs: layer((inputs - mean) / deviation).detach()
 
 
-class TwoClassifiers:
+class LinearClassifiers:
     """On a run's features and split, with the penalty that has the best open-world validation AUC."""
 
     def __init__(self, run: Path) -> None:
         self._split = cache(lambda split, world: FeatureDataset.of_run(run, split, world=world))
         training = FeatureDataset.of_run(run, "train")
-        features, sides = training.features, training.space.factorize(training.labels)
-        fits = [[logistic_regression(features, side, penalty) for side in sides] for penalty in PENALTIES]
+        labels = training.labels
+        names = training.space.factorize(labels) if labels.dim() == 1 else labels[:, :, 0].T
+        fits = [
+            [logistic_regression(training.features[own >= 0], own[own >= 0], penalty) for own in names]
+            for penalty in PENALTIES
+        ]
         self.heads = max(fits, key=lambda heads: self._measure(heads, "val", "open").criterion)
 
     def evaluate(self, split: str, world: World) -> Metrics:
         return self._measure(self.heads, split, world)
 
     def accuracy(self, split: str) -> float:
-        """How often both classifiers are right, in percent."""
+        """How often all classifiers are right, in percent."""
         data = self._split(split, "open")
-        states, objects = (head(data.features).argmax(dim=1) for head in self.heads)
-        return 100 * float((states * len(data.space.objects) + objects == data.labels).double().mean())
+        names = zip(self.heads, data.space.factorize(data.labels), strict=True)
+        right = torch.stack([head(data.features).argmax(dim=1) == true for head, true in names])
+        return 100 * float(right.all(dim=0).double().mean())
 
     def _measure(self, heads: list[Callable[[Tensor], Tensor]], split: str, world: World) -> Metrics:
         data = self._split(split, world)
-        by_state, by_object = (head(data.features) for head in heads)
-        metric = CompositionMetric(data.space, data.candidates)
-        metric.update((by_state[:, :, None] + by_object[:, None]).flatten(1), data.labels)
+        logits, metric = [head(data.features) for head in heads], CompositionMetric(data.space, data.candidates)
+
+        def scores(ids: Tensor) -> Tensor:
+            first, *others = (part[:, names] for part, names in zip(logits, data.space.factorize(ids), strict=True))
+            return sum(others, first)
+
+        metric.update_from(scores, data.labels)
         return metric.compute()

@@ -4,9 +4,8 @@ import logging
 from pathlib import Path
 from statistics import median
 
-import pandas as pd
-from bootstrap import Outcomes, interval, resampled_aucs, resamples
-from runner import World, all_trained, argument_parser, run_script, summary, write_table
+from bootstrap import Outcomes, interval, photos_of, resampled_aucs, resamples
+from runner import World, add_choices, all_trained, argument_parser, run_script, summary, write_table
 from torch import Tensor
 
 from cocge_pyg import Checkpoint, Config, evaluate
@@ -38,19 +37,11 @@ def figures(run: Path, split: str) -> dict[str, float | None]:
     }
 
 
-def photos_of(table: Path, images: list[Path]) -> list[str]:
-    labels = pd.read_csv(table, dtype=str, keep_default_na=False)
-    paths = [(table.parent / image).resolve() for image in labels["image"]]
-    photo = dict(zip(paths, labels.get("group", labels["image"]), strict=True))
-    return [photo[path.resolve()] for path in images]
-
-
 def main() -> None:
     parser = argument_parser(__doc__, data="a CSV file of labels, whose column group names each crop's photo")
-    parser.add_argument("--split", default="test", help="val, while you choose settings")
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=[*ROWS], help="beside the defaults")
     parser.add_argument("--resamples", type=int, default=1000)
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    add_choices(parser)
     args = parser.parse_args()
     # A resample can have scores that lie close together, and would warn each time.
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)

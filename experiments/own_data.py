@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from linear_baseline import TwoClassifiers
-from runner import all_trained, argument_parser, run_script, summary, write_table
+from linear_baseline import LinearClassifiers
+from runner import add_choices, all_trained, argument_parser, run_script, summary, write_table
 
 from cocge_pyg import Config, evaluate
 from cocge_pyg.scripting import parse_assignments
@@ -21,7 +21,7 @@ def figures(run: Path, split: str) -> dict[str, float | None]:
 
 
 def compare(default: Path, plus: Path, split: str) -> dict[str, dict[str, float | None]]:
-    linear = TwoClassifiers(default)
+    linear = LinearClassifiers(default)
     return {
         "the defaults": figures(default, split),
         "cocge-plus": figures(plus, split),
@@ -31,8 +31,7 @@ def compare(default: Path, plus: Path, split: str) -> dict[str, dict[str, float 
 
 def main() -> None:
     parser = argument_parser(__doc__, data="a table of labels")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
-    parser.add_argument("--split", default="test", help="val, while you choose settings")
+    add_choices(parser)
     parser.add_argument("--name", default="own_data", help="the name of the result's files")
     args = parser.parse_args()
     bases = (Config.create("best", **parse_assignments(args.set) | model) for model in ({}, {"model": "cocge-plus"}))

@@ -46,6 +46,11 @@ def argument_parser(
     return parser
 
 
+def add_choices(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--split", default="test", help="val, while you choose settings")
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+
+
 def _imported(source: str) -> str:
     try:
         import_plugin(source)

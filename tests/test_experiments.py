@@ -128,7 +128,7 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 9
+    assert len(rows) == 7
     assert all(float(row["test_open"]) <= 100 for row in rows.values())
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
@@ -144,6 +144,27 @@ def test_the_bootstrap_keeps_the_protocols_auc_and_draws_whole_photos(own_run, m
     assert torch.equal(counts[:, 0], counts[:, 2])
     assert (counts[:, 1:].sum(dim=1) == 3).all()
     assert counts.max() > 1
+
+
+def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch):
+    rows = []
+    for number, path in enumerate(sorted(data.glob("images/*/*"))):
+        state, object_ = path.parent.name.split("_")
+        split, third = path.stem.partition("-")[0], ("red", "blue")[len(state) % 2]
+        rows.append(f"{path.relative_to(data)},{state},{object_},{third},{state}{'|red' * (number % 3 == 0)},{split}")
+    (data / "table.csv").write_text("\n".join(["image,state,object,third,all_states,split", *rows]))
+    flags = ["--data", data / "table.csv", "--runs", tmp_path, "--out", tmp_path, "--seeds", 0]
+    flags += ["--set=backbone=small-cnn", "--set=epochs=1"]
+    monkeypatch.syspath_prepend(FOLDER)
+    for name, count, more in [
+        ("factors", 2, ["--factors", "state,object,third"]),
+        ("gaps", 4, ["--factors", "state,object"]),
+        ("several_states", 2, ["--resamples", 3]),
+    ]:
+        monkeypatch.setattr(sys, "argv", [name, *map(str, flags + more)])
+        runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+        table = list(csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines()))
+        assert [0 <= float(row["predict"]) <= 100 for row in table] == [True] * count
 
 
 @pytest.mark.parametrize(

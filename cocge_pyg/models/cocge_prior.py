@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 _GELU_DEVIATION = 0.6
 # Among few names a word has no near neighbour to learn from, and a tie only adds noise.
 _NAMES_FOR_A_FULL_TIE = 300
+# Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
+_NAMES_FOR_WHITENING, _WHITE_DIRECTIONS = 100, 640
 
 
 class _HalfGELU(nn.Module):
@@ -57,6 +59,7 @@ class CoCGEPrior(CompositionModel):
         input_dropout, head_dropout: Before and after it.
         standardise: Whether frozen features get the mean 0 and the deviation 1.
         whiten: How many directions of the standardised features are kept and scaled alike. 0 leaves them as they are.
+            By default it is 640 if there are 100 names or more, and otherwise 0.
         word_weight: How strongly the classifiers of names with like words are tied, in a factor of 300 names or more.
             With fewer it is scaled down, and 0 leaves them apart.
         link_prior: Whether unseen pairs get their prior from :func:`estimate_feasibility`, or only from how common
@@ -94,7 +97,7 @@ class CoCGEPrior(CompositionModel):
         input_dropout: Rate = 0.5,
         head_dropout: Rate = 0.5,
         standardise: bool = True,
-        whiten: Count = 640,
+        whiten: Count | None = None,
         word_weight: NonNegativeFloat = 2.0,
         link_prior: bool = True,
         adjustment: NonNegativeFloat = 1.0,
@@ -117,6 +120,8 @@ class CoCGEPrior(CompositionModel):
             for names, size in zip(space.factorize(space.seen_ids), space.shape, strict=True)
         ]
         words = list(map(directions_from_mean, words, known))
+        if whiten is None:
+            whiten = _WHITE_DIRECTIONS if sum(map(len, known)) >= _NAMES_FOR_WHITENING else 0
         self.whitening = Whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
         self.shared = nn.Sequential(

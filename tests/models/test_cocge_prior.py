@@ -82,6 +82,12 @@ def test_the_preset_takes_every_setting_that_it_took_in_release_0_1(caplog):
     assert "hidden: no effect, unless graph_weight" in caplog.text
 
 
+@pytest.mark.parametrize(("objects", "whitens"), [(49, False), (50, True)])
+def test_only_a_large_grid_is_whitened_by_default(objects, whitens):
+    space = make_space(50, objects)
+    assert (create_model("cocge-prior", space, *make_words(space), FEATURES).whitening is not None) == whitens
+
+
 def test_whitening_evens_out_strong_directions_and_survives_constant_features():
     features = torch.randn(2000, 2) * torch.tensor([3.0, 1.0]) @ torch.linalg.qr(torch.randn(2, 2)).Q
     whitening = Whitening(2, 4)
