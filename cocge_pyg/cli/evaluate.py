@@ -112,6 +112,8 @@ def show_evaluation(result: "Evaluation", *, as_json: bool = False, whole_curve:
 
 
 def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
+    from cocge_pyg.evaluation.deployed import other_mix
+
     show(f"What predict answers on {where}, top-{result.topk} (percent right, with 95% intervals)")
     labels = [
         "all names" if result.further else "both names",
@@ -127,6 +129,8 @@ def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
     show(f"  {'calibration error':<20}{result.calibration_error:6.2f}")
     if result.off_topic is not None:
         show(f"  {'flagged off topic':<20}{result.off_topic:6.2f}")
+    if remark := other_mix(result):
+        show(remark)
     if result.several_true:
         show(f"{result.several_true:,} images have several true names, and any of them counts as right.")
     for factor, names in zip(

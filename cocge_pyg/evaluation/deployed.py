@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import CompositionSpace, Pair
 from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.inference.predictor import Prediction
 
 _Z = NormalDist().inv_cdf(0.975)
 _BINS = 10
+_NOTABLE_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class DeployedAccuracy:
         further, unknown_further: As ``state`` and ``unknown_states``, for each factor beyond the second.
         several_true: The number of images with several true names in a factor. Any of them counts as right, and such
             an image is among the seen ones if any of its true pairs is seen.
+        unseen_share: The share of unseen pairs that the answers expected, from 0 to 1.
     """
 
     pair: Accuracy
@@ -67,10 +70,23 @@ class DeployedAccuracy:
     further: tuple[Accuracy, ...] = ()
     unknown_further: tuple[dict[str, int], ...] = ()
     several_true: int = 0
+    unseen_share: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """As ``--json`` prints it under ``deployed``."""
         return asdict(self)
+
+
+def other_mix(found: DeployedAccuracy) -> str | None:
+    """A remark if far more or fewer of the images show an unseen pair than the answers expected."""
+    share = (found.unseen.samples if found.unseen else 0) / found.pair.samples
+    if found.unseen_share is None or abs(share - found.unseen_share) < _NOTABLE_SHARE:
+        return None
+    return (
+        f"{share:.0%} of these images show an unseen pair, and the answers expect {found.unseen_share:.0%}. If your "
+        f"photos will be like these, add --unseen-share {bounded_share(share):.2f}; otherwise go by the figures for "
+        "seen and unseen pairs."
+    )
 
 
 def accuracy(right: Sequence[bool]) -> Accuracy:
@@ -100,6 +116,7 @@ def deployed_accuracy(
     factors: tuple[str, ...],
     topk: int = 1,
     separator: str | None = None,
+    unseen_share: float | None = None,
 ) -> DeployedAccuracy:
     """Judge ``predictions``, which were made with ``topk`` in ``space``, against a label for each."""
     answers = [[choice.names for choice in prediction.choices] for prediction in predictions]
@@ -133,6 +150,7 @@ def deployed_accuracy(
         unknown_objects=lacking[1],
         topk=topk,
         factors=factors,
+        unseen_share=unseen_share,
         further=tuple(by_factor[2:]),
         unknown_further=tuple(lacking[2:]),
         several_true=sum(len(true) > 1 for true, _ in rows),

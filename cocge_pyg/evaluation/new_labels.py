@@ -76,7 +76,13 @@ def evaluate_labels(
     features = FeatureCache(checkpoint.backbone).get(paths, progress=progress)
     predictions = predictor.predict_features(features, topk=topk)
     return deployed_accuracy(
-        predictions, list(zip(*cells, strict=True)), space, predictor.factors, topk, form.separator
+        predictions,
+        list(zip(*cells, strict=True)),
+        space,
+        predictor.factors,
+        topk,
+        form.separator,
+        predictor.unseen_share,
     )
 
 

@@ -177,6 +177,7 @@ class RunOnData:
                 self.checkpoint.factors,
                 topk,
                 self.dataset.separator,
+                self.checkpoint.unseen_share,
             ),
         )
 

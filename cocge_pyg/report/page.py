@@ -14,6 +14,7 @@ from cocge_pyg.data.cells import nearest_pair
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.deployed import other_mix
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.predictor import Choice, Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
@@ -72,6 +73,7 @@ def write_report(
         evaluation=evaluation,
         deployed=evaluation.deployed,
         unseen_share=predictor.unseen_share,
+        other_mix=evaluation.deployed and other_mix(evaluation.deployed),
         refitted=folder.deployed() != folder.path,
         space=space,
         seen=seen,

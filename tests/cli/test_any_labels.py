@@ -23,14 +23,12 @@ def table(shapes, tmp_path_factory):
     for number, path in enumerate(sorted(root.glob("photos/*/*.png"))):
         colour, shape = path.parent.name.split("_")
         tone = "" if number % 7 == 0 else "warm" if colour in ("red", "yellow") else "cold"
-        rows.append(
-            f"{path.relative_to(root).as_posix()},{'Blue | cyan' if colour == 'cyan' and number % 2 else colour},{shape},{tone}"
-        )
+        colour = "Blue | cyan" if colour == "cyan" and number % 2 else colour
+        rows.append(f"{path.relative_to(root).as_posix()},{colour},{shape},{tone}")
     (root / "labels.csv").write_text("\n".join(["image,colour,shape,tone", *rows]))
-    (root / "words.txt").write_text("\n".join([*(shapes / "words.txt").read_text().splitlines()[1:], *(
-        name + f" {value}" * (len((shapes / "words.txt").read_text().splitlines()[1].split()) - 1)
-        for name, value in (("warm", 1), ("cold", -1))
-    )]))  # fmt: skip
+    words = (shapes / "words.txt").read_text().splitlines()[1:]
+    words += [name + f" {value}" * words[0].count(" ") for name, value in (("warm", 1), ("cold", -1))]
+    (root / "words.txt").write_text("\n".join(words))
     return root / "labels.csv"
 
 

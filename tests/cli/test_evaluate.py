@@ -73,3 +73,10 @@ def test_a_flag_that_would_do_nothing_is_refused(own_run, cocge, flags):
     status, _, err = cocge("evaluate", own_run, *flags)
     assert status == 1
     assert flags[-2] in err
+
+
+def test_a_test_with_another_mix_than_the_expected_one_says_so(own_run, cocge):
+    deployed = json.loads(cocge("evaluate", own_run, "--json")[1])["deployed"]
+    share = f"{deployed['unseen']['samples'] / deployed['pair']['samples']:.2f}"
+    assert f"add --unseen-share {share}" in cocge("evaluate", own_run)[1]
+    assert "--unseen-share" not in cocge("evaluate", own_run, "--unseen-share", share)[1]
