@@ -50,7 +50,7 @@ def plan(quick: bool) -> dict[str, Part]:
         "ranks": (partial(measure_two_ranks, quick=quick), 3 * GIB),
         "step": (partial(default_model.step, cgqa, rounds), estimated_bytes("written_out", cgqa)),
         "validation": (partial(default_model.validation, cgqa, ROWS, epochs, rounds), 2 * GIB),
-        "prediction": (partial(default_model.prediction, TEN_MILLION, ROWS, epochs, 3 * rounds), 3 * GIB),
+        "prediction": (partial(default_model.prediction, TEN_MILLION, ROWS, epochs // 2, 3 * rounds), 3 * GIB),
         "cocge": (partial(cocge_prediction_speedup, cgqa, 2 + rounds), 2 * GIB),
         "tenth": (partial(default_model.whole_run, TENTH, ROWS), 2 * GIB),
         "largest": (partial(default_model.whole_run, LARGEST, ROWS), 4 * GIB),

@@ -13,6 +13,8 @@ _CUT = -43.0
 _FLOORS = {torch.float32: -60.0, torch.float64: -600.0}
 _TRUSTED_ERROR = 1e-6
 _FIRST_LINES, _BLOCK_SCORES = 4, 2**20
+# For a few samples, a round's overhead costs as much as reading this many scores.
+_FIRST_SCORES = 2**16
 
 
 def separable_scorer(by_state: Tensor, by_object: Tensor, prior: Tensor) -> Callable[[Tensor], Tensor]:
@@ -70,7 +72,8 @@ class SeparableGrid:
         # The bound adds in another order than the score, and so rounds differently.
         sizes = (part.nan_to_num(neginf=0).abs().amax(dim=-1) for part in (own, other, self.usual, self.peaks))
         bounds += 16 * torch.finfo(own.dtype).eps * torch.stack(torch.broadcast_tensors(*sizes)).sum(dim=0)[:, None]
-        waiting, count = torch.arange(len(own), device=own.device), _FIRST_LINES
+        waiting = torch.arange(len(own), device=own.device)
+        count = max(_FIRST_LINES, min(_FIRST_SCORES // max(1, other.numel()), len(self.lines) // 16))
         while len(waiting):
             count = min(count, len(self.lines), max(1, _BLOCK_SCORES // other.shape[1]))
             for rows in waiting.split(max(1, _BLOCK_SCORES // (count * other.shape[1]))):

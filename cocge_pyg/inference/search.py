@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from cocge_pyg.core.separable import SeparableGrid, separable_scorer
+from cocge_pyg.core.separable import SeparableGrid
 from cocge_pyg.core.topk import RunningTopK
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn.embedder import Scorer
@@ -105,8 +105,9 @@ class _Pruned:
     """For separable scores. The seen pairs are few, and are scanned; the unseen ones form a :class:`SeparableGrid`."""
 
     def __init__(self, model: CompositionModel, prior: Tensor, candidates: Tensor) -> None:
-        self.model, self.prior = model, prior
+        self.model = model
         self.seen = Scan(model, model.seen_ids[candidates[model.seen_ids]])
+        self._seen_names, self._seen_prior = model.space.factorize(self.seen.groups[0]), prior.take(self.seen.groups[0])
         self.unseen = SeparableGrid(prior, (candidates & ~model.seen_mask).view(prior.shape))
 
     @torch.no_grad()
@@ -147,7 +148,15 @@ class _Pruned:
         return by_state, by_object
 
     def _scorer(self, by_state: Tensor, by_object: Tensor) -> Scorer:
-        return separable_scorer(by_state, by_object, self.prior)
+        """For blocks of the seen candidates, which are runs of the sorted ids. Their names and priors are at hand."""
+
+        def score(ids: Tensor) -> Tensor:
+            start = int(torch.searchsorted(self.seen.groups[0], ids[0]))
+            states, objects, prior = (part[start : start + len(ids)] for part in (*self._seen_names, self._seen_prior))
+            rows = len(by_state), -1
+            return by_state.gather(1, states.expand(rows)) + by_object.gather(1, objects.expand(rows)) + prior
+
+        return score
 
 
 def stacked(tops: Sequence[RunningTopK]) -> tuple[Tensor, Tensor]:

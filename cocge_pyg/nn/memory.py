@@ -9,7 +9,8 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.execution import device_memory
 
 # rho, weights, offsets, norms, masks, candidate ids, the sampler's tables, and copies while they are replaced or saved.
-_BYTES_PER_GRID_CELL = 80
+# The most that was measured, over training, evaluation, prediction and the report, is 103.
+_BYTES_PER_GRID_CELL = 120
 
 
 def check_memory(space: CompositionSpace, device: torch.device, step: tuple[int, str] = (0, "")) -> None:
