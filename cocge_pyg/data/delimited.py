@@ -16,12 +16,13 @@ _IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])\b"
 
 
 def delimited_rows(
-    text: str, path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False
+    text: str, path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False, gaps: bool = False
 ) -> tuple[list[Row], list[Problem]]:
     """The rows of the file ``path``, whose content is ``text``, and the problems of the other rows.
 
     A cell with a line break and a separator is taken for a stray quote; in ``prose``, only if it also names an image.
     A stray quote swallows rows that nobody could list, so it cannot be skipped.
+    With ``gaps``, an empty cell is no error, so only the number of its cells can show that a row has shifted.
     """
     separator, header_line, header = _find_header(text, wanted[:needed], path)
     places = column_places(header, wanted, needed, f"{path}, line {header_line}")
@@ -35,9 +36,9 @@ def delimited_rows(
     except _BadQuoteError as error:
         cure = 'Close it, or write it as "" inside quotes.'
         last_problems.append(Problem(f"{path}, line {error}", "a quote is never closed", cure, skippable=False))
-    # Where rows usually end in an empty cell, a stray separator shifts a row and leaves nothing beyond the header.
-    width = len(header)
-    ends_empty = 2 * sum(len(cells) == width and not cells[-1] for _, cells in body) > len(body)
+    # Where rows may end in an empty cell, a stray separator shifts a row and leaves nothing beyond the header.
+    width, last_needed = len(header), max(place or 0 for place in places[:needed])
+    ends_empty = any(len(cells) == width and (gaps or not cells[-1]) for _, cells in body)
     rows, problems = [], []
     for where, cells in body:
         values = [cells[place] if place is not None and place < len(cells) else "" for place in places]
@@ -48,6 +49,10 @@ def delimited_rows(
             finding = f"{len(cells)} cells under {width} columns"
             cure = f"Put quotes around a cell that contains {separator!r}."
             problems.append(Problem(where, finding, cure, "rows have too many cells"))
+        elif gaps and len(cells) <= last_needed:
+            finding = f"it ends after {len(cells)} of {width} columns"
+            cure = f"Keep the {separator!r} of each empty cell, so that it is clear which label is not known."
+            problems.append(Problem(where, finding, cure, "rows have too few cells"))
         else:
             rows.append(Row(where, values))
     return rows, problems + last_problems

@@ -40,7 +40,7 @@ def _named(folder: Path, stem: str) -> list[Path]:
 
 
 def read_tables(
-    root: Path, tables: Sequence[Path], wanted: Sequence[str], needed: int, *, prose: bool = False
+    root: Path, tables: Sequence[Path], wanted: Sequence[str], needed: int, *, prose: bool = False, gaps: bool = False
 ) -> Table:
     """The rows of all tables, with their images relative to ``root``. A table in ``train/`` or the like has that split.
 
@@ -48,7 +48,7 @@ def read_tables(
     """
     rows, problems = list[Row](), list[Problem]()
     for table in tables:
-        found, others = read_columns(table, wanted, needed, prose=prose)
+        found, others = read_columns(table, wanted, needed, prose=prose, gaps=gaps)
         place = table.parent.relative_to(root)
         split = next((part for part in place.parts if split_name(part) in SPLITS), "")
         for _, cells in found if place.parts else ():

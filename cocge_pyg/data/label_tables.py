@@ -28,7 +28,7 @@ def read_label_files(
 ) -> Labels:
     """As :func:`read_label_file`, for all the ``tables`` under ``root``."""
     wanted, needed = _wanted(columns, form.factors)
-    rows, problems = read_tables(root, tables, wanted, needed)
+    rows, problems = read_tables(root, tables, wanted, needed, gaps=form.partial)
     source = tables[0] if tables[0].parent == root else root
     labels = Labels(source, images or root, [_entry(*row) for row in rows], tuple(wanted[1:-2]), problems, form=form)
     return labels.checked(search=images is not None)

@@ -28,11 +28,12 @@ Table = tuple[list[Row], list[Problem]]
 _Records = Iterable[tuple[str, Sequence[object]]]
 
 
-def read_columns(path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False) -> Table:
+def read_columns(path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False, gaps: bool = False) -> Table:
     """Each row's place and its ``wanted`` cells as text, and the problems of the other rows.
 
     The first ``needed`` columns must exist; the others' cells are empty if they do not. The file's content tells
-    its format. ``prose`` says that the cells hold sentences, which may run over several lines.
+    its format. ``prose`` says that the cells hold sentences, which may run over several lines, and ``gaps`` that
+    a needed cell may be empty.
     """
     start = _first_bytes(path)
     if other_kind := wrong_kind(path, "a table", accept=["a zip archive"]):
@@ -48,7 +49,7 @@ def read_columns(path: Path, wanted: Sequence[str], needed: int, *, prose: bool 
         return _token_rows(text, first, path, wanted)
     if _JSON_START.match(text) or path.suffix.lower() in (".jsonl", ".ndjson"):
         return _json_rows(text, path, wanted, needed, prose)
-    return delimited_rows(text, path, wanted, needed, prose=prose)
+    return delimited_rows(text, path, wanted, needed, prose=prose, gaps=gaps)
 
 
 def cell_text(value: object) -> str | None:

@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cocge_pyg import CocgeError
+from cocge_pyg.data.cells import LabelForm
+from cocge_pyg.data.label_tables import read_label_file
 from cocge_pyg.data.sources import read_labels
 from cocge_pyg.data.splitting import assign_splits
 
@@ -160,9 +162,25 @@ def test_folders_named_like_splits_are_the_split(tmp_path):
         ("image,state,object,split\npics/a.jpg,a,b,train\npics/../pics/a.jpg,a,b,test", "line 3: .* another split"),
         ('image,state,object\npics/a.jpg,a,"b\npics/é.jpg,a,"c', "line 2: a quote runs on"),
         ("image,title,state,object,note\npics/a.jpg,box, big,a,b,\n" + "pics/é.jpg,box,a,b,\n" * 2, "line 2: 6 cells"),
+        ("image,state,object,group\npics/a.jpg,a,b, c,\npics/é.jpg,a,b,\npics/b c.jpg,a,b,g", "line 2: 5 cells"),
         ("state,object,image\n#f00,,pics/a.jpg", "line 2: no object"),
     ],
 )
 def test_no_row_is_lost_or_doubled_silently(lines, cause, read):
     with pytest.raises(CocgeError, match=cause):
         read(lines).dataset(0)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("pics/a.jpg,shirt,men", "line 3: it ends after 3 of 4 columns"),
+        ("pics/a.jpg,red,shoe, flat,", "line 3: 5 cells under 4 columns"),
+        ("pics/a.jpg,,shirt,", None),
+    ],
+)
+def test_a_shifted_row_does_not_pass_for_one_with_a_gap(row, cause, read, tmp_path):
+    (tmp_path / "t.csv").write_text(f"image,colour,article,gender\npics/b c.jpg,red,hat,men\n{row}")
+    labels = read_label_file(tmp_path / "t.csv", form=LabelForm(("colour", "article", "gender"), partial=True))
+    assert [cause in str(problem) for problem in labels.problems] == [True] * bool(cause)
+    assert [entry.pair for entry in labels.entries[:-1]] == [("", "shirt", "")] * (not cause)
