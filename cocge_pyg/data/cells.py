@@ -10,6 +10,7 @@ from cocge_pyg.core.space import Pair
 from cocge_pyg.errors import listing
 
 _UNKNOWN = {"-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"}
+_UNKNOWN |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # A spreadsheet's failed formulas.
 _SEPARATORS = "|;,/+&"
 
 
@@ -47,19 +48,20 @@ def nearest_pair(label: Pair, answer: Pair, separator: str | None) -> Pair:
 
 def hints(factor: str, cells: Sequence[str], separator: str | None) -> list[str]:
     """Warnings about one factor's cells that are probably meant as a gap, or as several names."""
-    counts, lines = Counter(cells), []
+    counts, lines = Counter(name for cell in cells for name in names_in(cell, separator)), []
     if unknown := [cell for cell in counts if cell.casefold() in _UNKNOWN]:
         lines.append(
             f"The {factor} {listing(map(repr, unknown))} of {sum(map(counts.__getitem__, unknown)):,} images is read "
             "as a name. If it means that the label is not known, empty those cells and add --partial."
         )
     known = {cell.casefold() for cell in counts}
-    for mark in _SEPARATORS if separator is None else ():
+    for mark in _SEPARATORS:
         parts = {cell: re.split(rf"\s*{re.escape(mark)}\s*", cell.casefold()) for cell in counts if mark in cell}
         # Other marks than the bar also occur inside names, so their parts must be names too.
         if sets := [cell for cell, names in parts.items() if all(names) and (mark == "|" or known >= set(names))]:
+            cure = f"write {separator!r} between them" if separator else f"add --separator '{mark}'"
             lines.append(
                 f"The {factor} of {sum(map(counts.__getitem__, sets)):,} images looks like several names, but is read "
-                f"as one: {listing(map(repr, sets), 3)}. If each of them is true, add --separator '{mark}'."
+                f"as one: {listing(map(repr, sets), 3)}. If each of them is true, {cure}."
             )
     return lines

@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 _SPLIT_NAMES = {"training": "train", "testing": "test"}
 _SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "validate", "dev"), "val")
-_SPACING = re.compile(r"(?<!\d)[\s._-]+(?!\d)")
+# Spacing, dashes and apostrophes; and the ".0" that pandas gives whole numbers in a column with gaps.
+_SPACING = re.compile(r"(?<!\d)[\s._\u2010-\u2015-]+(?!\d)|['`\u2018\u2019\u02bc]|(?<=\d)\.0+$")
 _NO_GROUP = {"-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 
 

@@ -168,3 +168,22 @@ def test_lost_and_overruled_photos_of_an_earlier_run_are_named(shop, tmp_path):
     stranger = stored_run(tmp_path / "other", replace(other, val=nothing, test=nothing))
     with pytest.raises(CocgeError, match="has none of the photos of"):
         open_dataset(write(rows), Config(split_from=str(stranger)))
+
+
+@pytest.mark.parametrize(
+    ("states", "separator", "warning"),
+    [
+        (["women's", "women’s"], None, "look alike"),
+        (["off-white", "off–white"], None, "look alike"),
+        (["38", "38.0"], None, "'38' and '38.0'"),
+        (["#REF!"], None, "'#REF!' of 1 images is read as a name"),
+        (["red|NA"], "|", "'NA' of 1 images is read as a name"),
+        (["red;blue"], "|", "'red;blue'. If each of them is true, write '|' between them"),
+    ],
+)
+def test_what_editors_and_spreadsheets_do_to_a_label_is_warned_of(states, separator, warning, shop):
+    rows, write = shop
+    for row, state in zip(rows, states, strict=False):
+        row[1] = state
+    (found,) = inspect_data(write(rows), Config.create("best", separator=separator)).warnings
+    assert warning in found
