@@ -187,3 +187,10 @@ def test_what_editors_and_spreadsheets_do_to_a_label_is_warned_of(states, separa
         row[1] = state
     (found,) = inspect_data(write(rows), Config.create("best", separator=separator)).warnings
     assert warning in found
+
+
+def test_a_validation_without_seen_pairs_is_warned_of(shop, data):
+    rows, write = shop
+    lone = list({tuple(row[1:]): row for row in rows}.values())
+    (warning,) = inspect_data(write(lone + copied(data, lone))).warnings
+    assert "no image of a seen pair" in warning
