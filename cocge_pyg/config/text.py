@@ -49,6 +49,9 @@ def read_settings(path: Path) -> dict[str, tuple[Any, int]]:
             key, line = setting_name(str(key_node.value)), key_node.start_mark.line + 1
             if key in settings:
                 raise CocgeError(f"{path}, lines {settings[key][1]} and {line}: {key} is set twice. Keep one.")
+            # YAML reads a lone bar as the start of a long text, which would leave the setting empty.
+            if isinstance(value_node, yaml.ScalarNode) and value_node.style in ("|", ">") and not value_node.value:
+                raise CocgeError(f"{path}, line {line}: YAML needs quotes here. Write {key}: '{value_node.style}'.")
             settings[key] = _value_of(key, _TextLoader("").construct_document(value_node)), line
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)

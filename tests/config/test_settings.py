@@ -212,3 +212,9 @@ def test_settings_without_a_preset_say_that_the_command_line_differs(labels, tmp
         caplog.clear()
         train(labels, tmp_path / str(index), quick_config(columns="file,colour,shape", epochs=1, **chosen))
         assert ("cocge train would use the preset best" in caplog.text) == (not chosen)
+
+
+def test_a_bare_bar_is_not_read_as_no_separator(tmp_path):
+    (tmp_path / "c.yaml").write_text("epochs: 2\nseparator: |\npartial: yes\n")
+    with pytest.raises(CocgeError, match=r"line 2: .*Write separator: '\|'"):
+        read_settings(tmp_path / "c.yaml")
