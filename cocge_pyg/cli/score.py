@@ -3,8 +3,10 @@
 import argparse
 from pathlib import Path
 
+from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.figures import add_whole_curve, show_figures
+from cocge_pyg.errors import CocgeError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.evaluation.score_file import score_file
 
+    if other_kind := wrong_kind(args.file, "a file of scores", accept=["a zip archive"]):
+        raise CocgeError(other_kind)
     figures = score_file(args.file, topk=args.topk).to_dict(whole_curve=args.whole_curve)
     show_figures(str(args.file), figures, as_json=args.json)

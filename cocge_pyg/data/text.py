@@ -29,6 +29,8 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise CocgeError(f"{path}: cannot read it ({error.strerror}). Check the path.") from error
+    if other_kind := wrong_kind(path, "the text that is needed here", content):
+        raise CocgeError(other_kind)
     encoding = encoding_of(content)
     try:
         text = re.sub(r"\r*\n|\r", "\n", content.decode(encoding))
@@ -42,7 +44,7 @@ def read_text(path: Path) -> str:
 
 
 def _not_text(path: Path, line: int) -> CocgeError:
-    return CocgeError(wrong_kind(path, "text") or f"{path}, line {line}: this is not text. Save the file as UTF-8.")
+    return CocgeError(f"{path}, line {line}: this is not text. Save the file as UTF-8.")
 
 
 def clean_name(name: str) -> str:

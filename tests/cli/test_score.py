@@ -40,3 +40,8 @@ def test_the_text_says_that_every_seen_row_is_right_where_the_grid_shows_none(sc
 def test_scores_smaller_than_the_grids_offset_get_a_warning(score):
     assert "offset of 0.0001 changes the result" in score([5e-6, 6e-6], [1e-6, 2e-6])
     assert "offset" not in score([5, 6], [1, 2])
+
+
+def test_a_pointer_in_place_of_the_scores_is_named(cocge, tmp_path):
+    (tmp_path / "s.npz").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "s.npz is a Git LFS pointer" in cocge("score", tmp_path / "s.npz")[2]

@@ -27,7 +27,12 @@ def test_the_only_accent_may_come_after_megabytes(encoding, tmp_path, caplog):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"red hat\nblue\0 bag\n", "line 2: this is not text"), (b"\x89PNG\r\n\x1a\n\0", "is a photo, not text")],
+    [
+        (b"red hat\nblue\0 bag\n", "line 2: this is not text"),
+        (b"\x89PNG\r\n\x1a\n\0", "is a photo, not the text"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
+        (b"<!DOCTYPE html>\n<html>", "is a web page"),
+    ],
 )
 def test_what_is_no_text_is_named(content, message, tmp_path):
     (tmp_path / "a").write_bytes(content)
