@@ -6,6 +6,7 @@ import uuid
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,6 @@ class Shards:
         self.folder, self._width = self._folders[_VERSION], width
         self._file: Path | None = self.folder / "index.sqlite"
         self._index: sqlite3.Connection | None = None
-        self._warned: set[Path] = set()
 
     def close(self) -> None:
         if self._index is not None:
@@ -67,7 +67,7 @@ class Shards:
         except (OSError, CocgeError) as error:
             cause = getattr(error.__cause__ or error, "strerror", None) or reason(error)
             message = f"The feature cache %s cannot be written ({cause}), so new features are not kept."
-            self._warn_once(self.folder, f"{message} Set COCGE_CACHE to a folder with room that you may write to.")
+            _warn_once(self.folder, f"{message} Set COCGE_CACHE to a folder with room that you may write to.")
         else:
             self._index_shard(_VERSION, shard)
 
@@ -149,14 +149,15 @@ class Shards:
             return self._ask(query, values, many=many)
 
     def _discard(self, shard: Path) -> None:
-        self._warn_once(shard, "%s is damaged; its features will be extracted again.")
+        _warn_once(shard, "%s is damaged; its features will be extracted again.")
         with suppress(OSError):
             shard.unlink()
 
-    def _warn_once(self, path: Path, message: str) -> None:
-        if path not in self._warned:
-            self._warned.add(path)
-            logger.warning(message, path)
+
+@cache
+def _warn_once(path: Path, message: str) -> None:
+    """Once for the process, since a run opens the cache anew for each split."""
+    logger.warning(message, path)
 
 
 def _checksum(key: str, row: bytes) -> int:

@@ -148,7 +148,8 @@ def test_a_cache_that_cannot_be_written_is_done_without(fault, paths, tmp_path, 
     monkeypatch.setattr(os, "fsync", full) if fault == "full" else (tmp_path / "cache").touch()
     monkeypatch.setattr(features, "_SHARD_SIZE", 2)
     backbone = load_backbone("small-cnn")
-    assert_close(FeatureCache(backbone, tmp_path / "cache").get(paths), extract_features(backbone, paths))
+    for _ in range(2):
+        assert_close(FeatureCache(backbone, tmp_path / "cache").get(paths), extract_features(backbone, paths))
     assert caplog.text.count("COCGE_CACHE") == 1
 
 
