@@ -189,7 +189,7 @@ def test_unreadable_images_are_left_out_or_stop_the_job_at_once(paths, tmp_path,
     readable, found = FeatureCache(backbone, tmp_path).get_readable([*paths, tmp_path / "gone.png"])
     assert readable == [paths[1], *paths[3:]]
     assert_close(found, extract_features(backbone, readable))
-    assert len(caplog.records) == 3
+    assert sum(record.levelname == "WARNING" for record in caplog.records) == 3
 
 
 def test_features_beyond_memory_train_from_a_map_to_the_same_model(shapes, finished, tmp_path, monkeypatch, caplog):
