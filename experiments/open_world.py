@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from statistics import median
 
+import torch
 from bootstrap import Outcomes, interval, photos_of, resampled_aucs, resamples
 from runner import World, add_choices, all_trained, argument_parser, run_script, summary, write_table
 from torch import Tensor
@@ -19,10 +20,22 @@ ROWS: dict[str, dict[str, object]] = {
     "without link prediction": {"link_prior": False},
     "without tied classifiers": {"word_weight": 0},
     "without both": {"link_prior": False, "word_weight": 0},
-    "without whitening": {"whiten": 0},
     "with Co-CGE's cosine": {"graph_weight": 0.25},
     "cocge-plus": {"model": "cocge-plus"},
 }
+
+
+@torch.no_grad()
+def unseen_log_loss(run: Path, split: str) -> float:
+    """On the images of unseen pairs, and among the unseen pairs. It is steadier than the few that come first."""
+    checkpoint, data = Checkpoint.load(run), FeatureDataset.of_run(run, split)
+    seen, losses = data.space.seen_mask, []
+    for rows in (~seen[data.labels]).nonzero()[:, 0].split(128):
+        logits = (
+            checkpoint.model(data.features[rows]).masked_fill(seen, -torch.inf) / checkpoint.calibration_temperature
+        )
+        losses.append(torch.nn.functional.cross_entropy(logits, data.labels[rows], reduction="none"))
+    return float(torch.cat(losses).mean())
 
 
 def figures(run: Path, split: str) -> dict[str, float | None]:
@@ -33,6 +46,7 @@ def figures(run: Path, split: str) -> dict[str, float | None]:
         "closed_auc": closed.metrics.auc,
         "predict": opened.deployed.pair.percent,
         "calibration_error": opened.deployed.calibration_error,
+        "unseen_log_loss": unseen_log_loss(run, split),
         "epoch_seconds": median(row["seconds"] for row in read_log(run)),
     }
 

@@ -169,7 +169,7 @@ def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("name", "figure", "count", "more"),
-    [("own_data", "auc", 3, []), ("new_primitives", "top5", 2, []), ("open_world", "open_auc", 7, ["--resamples", 3])],
+    [("own_data", "auc", 3, []), ("new_primitives", "top5", 2, []), ("open_world", "open_auc", 6, ["--resamples", 3])],
 )
 def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_path, monkeypatch):
     rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]

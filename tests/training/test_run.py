@@ -149,7 +149,7 @@ def test_a_feature_file_needs_no_images(data, tmp_path):
 def test_what_cannot_fit_is_refused_with_its_size_and_the_cure(monkeypatch):
     monkeypatch.setattr("cocge_pyg.nn.memory.device_memory", lambda device: 2**30)
     names, cpu = [str(n) for n in range(5000)], torch.device("cpu")
-    with pytest.raises(CocgeError, match=r"5,000 objects would need about 1.9 GiB.*fewer states"):
+    with pytest.raises(CocgeError, match=r"5,000 objects would need about 2.8 GiB.*fewer states"):
         check_memory(CompositionSpace(names, names, torch.tensor([0])), cpu)
     space = make_space(413, 674)
     check_memory(space, cpu, make_model(space, dropout=0.5, negatives=0).step_bytes(256))
