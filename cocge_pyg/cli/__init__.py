@@ -71,6 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     prepare_streams()
     args = _parser().parse_args(arguments)
     logger, handler = logging.getLogger("cocge_pyg"), log_handler()
+    level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -101,6 +102,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("Interrupted. A training run goes on with --resume.", status=130)
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
     return 0
 
 

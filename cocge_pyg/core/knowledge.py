@@ -7,7 +7,7 @@ from itertools import permutations
 import torch
 from torch import Tensor
 
-from cocge_pyg.core.space import CompositionSpace, require_two_factors
+from cocge_pyg.core.space import CompositionSpace, checked_pairs, require_two_factors
 from cocge_pyg.errors import CocgeError, listing, unknown
 
 
@@ -77,6 +77,10 @@ class Knowledge:
 
 def _encode(space: CompositionSpace, pairs: Sequence[Sequence[str]], setting: str) -> Tensor:
     try:
-        return space.encode(pairs)  # type: ignore[arg-type]  # It checks that each has two names.
+        named = checked_pairs(pairs, 2)
+        for side, kind in enumerate(("state", "object")):
+            for stranger in sorted({pair[side] for pair in named} - set(space.names[side])):
+                raise CocgeError(unknown(kind, stranger, space.names[side]))
+        return space.encode(named)
     except CocgeError as error:
         raise CocgeError(f"In {setting}: {error}") from error

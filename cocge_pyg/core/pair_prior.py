@@ -42,7 +42,8 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, inde
     Link prediction knows how common each name is. Where rho is not from it, ``independent`` also makes an unseen pair
     as likely as the product of its two names' shares.
     """
-    counts, share = counts.clamp(min=1), estimate_unseen_share(counts)
+    counts = counts.clamp(min=1)
+    share = estimate_unseen_share(counts)
     once, twice = (int((counts == times).sum()) for times in (1, 2))
     kept = counts - min(once / max(1, once + 2 * twice), 0.9)
     seen = (kept * ((1 - share) / kept.sum())).log()

@@ -228,7 +228,7 @@ def require_two_factors(space: CompositionSpace, what: str, cure: str = "Leave i
         raise CocgeError(f"{what} takes two factors, and there are {len(space.shape)}. {cure}")
 
 
-def checked_pairs(pairs: Iterable[Pair], length: int | None = None, *, gaps: bool = False) -> list[Pair]:
+def checked_pairs(pairs: Iterable[Sequence[str]], length: int | None = None, *, gaps: bool = False) -> list[Pair]:
     """All must have ``length`` names, by default as many as the first. With ``gaps``, a name may be empty."""
     checked = []
     for pair in pairs:

@@ -105,7 +105,8 @@ class RunFiles(ABC):
 
     def _read_description(self) -> Record:
         if not self.description.is_file():
-            raise CocgeError(f"{self.description} is missing. Give the folder that training wrote with --out.")
+            finding = f"{self.path} is a file, not a run" if self.path.is_file() else f"{self.description} is missing"
+            raise CocgeError(f"{finding}. Give the folder that training wrote with --out.")
         record = read_json(self.description, kind=self.kind, version=self.version)
         if not isinstance(record.get("config"), dict) or "data" not in record:
             raise CocgeError(f"{self.description}: it lacks the settings or the data's path. Restore it from a copy.")

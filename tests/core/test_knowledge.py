@@ -77,3 +77,8 @@ def test_an_impossible_pair_leaves_a_distance_as_it_is():
     for model in plain, informed:
         model.end_epoch()
     assert informed.loss(*batch) == plain.loss(*batch)
+
+
+def test_a_misspelt_name_gets_its_spelling():
+    with pytest.raises(CocgeError, match="In prior: Unknown state 'S001'. Did you mean 's001'"):
+        Knowledge(prior={"S001": {"o000": 0.5}}).check(make_space())

@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 
 import cocge_pyg
-from cocge_pyg import Checkpoint, CompositionSpace, Config, Predictor, evaluate, train
+from cocge_pyg import Checkpoint, CompositionSpace, Config, Predictor, evaluate, export_onnx, train
 from cocge_pyg.captioning import CaptionConfig, Describer, train_captioner, write_survey
 from cocge_pyg.models import create_model, list_models, model_options
 
 ARCHIVES = sorted(Path(__file__).parent.glob("stored-*.zip"))
-RUNS = ("frozen", "finetuned")
+RUNS = ("frozen", "finetuned", "factors")
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (120, 120, 120)}
 SHAPES = {"bar": (0, 6, 16, 10), "post": (6, 0, 10, 16), "dot": (5, 5, 11, 11), "corner": (0, 0, 8, 8)}
 
@@ -32,7 +32,7 @@ def photos(run):
 
 def predictions(run):
     return [
-        [[choice.state, choice.object, choice.probability] for choice in prediction.choices]
+        [[*choice.names, choice.probability] for choice in prediction.choices]
         for prediction in Predictor.load(run, device="cpu").predict(photos(run), topk=2)
     ]
 
@@ -77,6 +77,14 @@ def _draw(folder):
     return folder / "labels.csv"
 
 
+def _with_a_third_factor(table):
+    """Some of its cells are empty, and some hold two names."""
+    header, *rows = table.read_text().splitlines()
+    thirds = ["red", "green", "", "red|green", "green", "red", "red"]
+    table.write_text("\n".join([f"{header},third", *(f"{row},{thirds[n % 7]}" for n, row in enumerate(rows))]))
+    return table
+
+
 def _write_everything():
     import transformers
 
@@ -84,13 +92,16 @@ def _write_everything():
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.2)).save_pretrained("backbone")
     Path("backbone/preprocessor_config.json").write_text('{"size": 16}')
     common = {"backbone": "backbone", "batch_size": 16, "lr": 1e-2, "device": "cpu"}
+    any_labels = {"factors": "state,object,third", "partial": True, "separator": "|"}
     configs = {
         "frozen": Config.create("best", **common, image_size=16, pooled_layers=[1], hidden=8, embedding=8, refit=True),
         "finetuned": Config.create(**common, finetune=True, backbone_lr=3e-3, hard_mask=True),
+        "factors": Config.create("best", **common, **any_labels, image_size=16, whiten=8, width=8),
     }
     expected = {}
     for run, config in configs.items():
-        train(_draw(Path(run, "data")), run, config.updated(epochs=8))
+        table = _draw(Path(run, "data"))
+        train(_with_a_third_factor(table) if config.factors else table, run, config.updated(epochs=8))
         # These name files by this machine's paths.
         for path in Path(run).rglob("model.safetensors"):
             checkpoint = Checkpoint.load(path)
@@ -99,6 +110,7 @@ def _write_everything():
         for path in Path(run).glob("refit/run.json"):
             path.write_text(json.dumps(json.loads(path.read_text()) | {"data": "../data"}))
         expected[run] = {"predictions": predictions(run), "figures": evaluate(run, split="val").metrics.to_dict()}
+    export_onnx(Predictor.load("factors"), "export", topk=2)
     small = {"width": 12, "judge_width": 8, "judge_word_width": 4, "grid": 2, "min_count": 1, "dropout": 0}
     config = CaptionConfig(**common, **small, judge_epochs=2, mle_epochs=30, tune_epochs=1)
     train_captioner(_draw(Path("captions", "data")), "captions", config)

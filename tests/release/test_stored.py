@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import runpy
 import shutil
 from pathlib import Path
 
@@ -57,11 +58,17 @@ def trained_files():
     return {path: path.read_bytes() for path in Path().glob("[fc]*/**/*.safetensors") if path.parts[0] != "cache"}
 
 
+@pytest.fixture(params=RUNS)
+def run(request, expected):
+    if request.param not in expected:
+        pytest.skip("that release had no such run")
+    return request.param
+
+
 def test_there_is_an_archive():
     assert ARCHIVES[0].name == "stored-0.1.0.zip"
 
 
-@pytest.mark.parametrize("run", RUNS)
 def test_a_run_predicts_evaluates_and_reports_the_same(run, expected):
     found, stored = (
         [*itertools.chain(*itertools.chain(*rows))] for rows in (predictions(run), expected[run]["predictions"])
@@ -74,7 +81,6 @@ def test_a_run_predicts_evaluates_and_reports_the_same(run, expected):
     assert "Training loss" in write_report(run).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("run", RUNS)
 def test_a_run_goes_on(run, expected):
     folder = RunFolder(run)
     before = [row["loss"] for row in folder.read_log()]
@@ -91,6 +97,15 @@ def test_a_program_that_names_the_preset_resumes_with_the_runs_own_model(expecte
     config = Config.create("best", **settings, hidden=8, embedding=8).updated(epochs=9)
     assert train("frozen/data/labels.csv", "frozen", config, resume=True).history[-1]["epoch"] == 9
     assert Checkpoint.load("frozen").config.model == started.model
+
+
+def test_an_export_is_served_the_same(expected):
+    if "factors" not in expected:
+        pytest.skip("that release had no export")
+    tagger = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve_onnx.py"))["Tagger"](Path("export"))
+    (best, _) = tagger.predict([tagger.pixels(photos("factors")[0].read_bytes())])[0]["choices"]
+    found = [best["state"], best["object"], *best["further"], best["probability"]]
+    assert found == pytest.approx(expected["factors"]["predictions"][0][0], abs=1e-3)
 
 
 def test_a_captioning_run_describes_the_same_and_goes_on(expected):

@@ -19,3 +19,7 @@ def test_a_log_that_a_spreadsheet_holds_open_does_not_end_training(shapes, tmp_p
     assert caplog.text.count("log.csv is open in another program") == 1
     train(shapes, tmp_path, resume=True)
     assert [row["epoch"] for row in RunFolder(tmp_path).read_log()] == [1, 2]
+
+
+def test_a_file_in_place_of_a_run_is_called_a_file(labels, cocge):
+    assert "is a file, not a run" in cocge("inspect", labels, "--columns=file,colour,shape", "--split-from", labels)[2]
