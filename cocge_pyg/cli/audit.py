@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cocge_pyg.evaluation.audit import audit_labels
+    from cocge_pyg.evaluation.audit import SURE, audit_labels, count_sure
     from cocge_pyg.report.audit import audit_files, write_audit
 
     audit_files(args.out, args.data, args.photos)
@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
     doubted = audit.contradicted
     show(f"The other rows suggest another label for {len(doubted):,} of {len(audit.rows):,}.")
     if doubted:
+        show(f"They make mistakes too, and are at least {SURE:.0%} sure for {count_sure(audit):,} of those.")
         rows = [[row.image.name, " ".join(row.label), " ".join(row.suggestion)] for row in doubted[:_LISTED]]
         show_table([["most doubtful", "label", "suggestion"], *rows])
     show(f"Wrote {table} and {page}")

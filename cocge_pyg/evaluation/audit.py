@@ -19,6 +19,7 @@ from cocge_pyg.evaluation.out_of_fold import components, deal_folds, out_of_fold
 from cocge_pyg.runs.preparation import configured_backbone
 
 FOLDS = 5
+SURE = 0.9
 # The power of a name's share that multiplies the odds against it. At 0, rare but right names crowd the top.
 _RARITY_DISCOUNT = 0.25
 
@@ -64,6 +65,17 @@ class Audit:
     def contradicted(self) -> list[AuditedRow]:
         """The rows whose suggestion differs from their label, the most doubtful first."""
         return [row for row in self.rows if row.suggestion != row.label]
+
+
+def count_sure(audit: Audit) -> int:
+    """How many rows get another name with a probability of at least ``SURE``."""
+    return sum(
+        any(
+            suggested != given and chance >= SURE
+            for given, suggested, chance in zip(row.label, row.suggestion, row.suggestion_probability, strict=True)
+        )
+        for row in audit.rows
+    )
 
 
 @dataclass(frozen=True)

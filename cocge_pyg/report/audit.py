@@ -7,7 +7,7 @@ from cocge_pyg._utils.storage import write_atomically
 from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.audit import Audit, AuditedRow
+from cocge_pyg.evaluation.audit import SURE, Audit, AuditedRow, count_sure
 from cocge_pyg.report.templates import write_page
 
 
@@ -21,7 +21,7 @@ def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Pa
     """
     table, page = audit_files(out, audit.source, photos)
     shown = [(row, thumbnail(row.image)) for row in audit.contradicted[:photos]]
-    write_page(page, "audit.html", audit=audit, shown=shown)
+    write_page(page, "audit.html", audit=audit, shown=shown, sure=count_sure(audit), least=f"{SURE:.0%}")
     header = ["rank", "image", "where", "doubt"]
     for factor in audit.factors:
         name = f"{factor}_label" if factor in header else factor

@@ -69,6 +69,16 @@ def test_the_page_holds_its_pictures_and_labels_stay_text(audited):
     assert "<del>&lt;b&gt;</del> → <ins>green</ins>" in page
 
 
+def test_the_page_counts_the_sure_suggestions_apart(audited):
+    rows = csv.DictReader((audited[0] / "audit.csv").read_text(encoding="utf-8-sig").splitlines())
+    factors = "colour", "shape"
+    sure = sum(
+        any(row[f] != row[f"suggested_{f}"] and float(row[f"suggested_{f}_probability"]) >= 0.9 for f in factors)
+        for row in rows
+    )
+    assert f"at least 90% sure for {sure}." in (audited[0] / "audit.html").read_text(encoding="utf-8")
+
+
 def test_it_refuses_too_few_rows_and_to_replace_its_labels(labels, tmp_path, cocge):
     header, *rows = labels.read_text().splitlines()
     (table := tmp_path / "audit.csv").write_text("\n".join([header, *(f"{labels.parent}/{row}" for row in rows[:5])]))
