@@ -46,6 +46,9 @@ class Tagger:
         for number, names in enumerate(self.about["further"], start=3):
             for choice, index in zip(choices, row[f"factor_{number}"], strict=True):
                 choice.setdefault("further", []).append(names[index])
+        for choice in choices:
+            labels = [choice["state"], choice["object"], *choice.get("further", [])]
+            choice["labels"] = dict(zip(self.about["factors"], labels, strict=True))
         return {"choices": choices, "off_topic": row.get("off_topic")}
 
 

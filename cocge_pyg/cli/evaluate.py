@@ -27,7 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("--split", choices=["train", "val", "test"], help="default: test")
     parser.add_argument("--labels", type=Path, metavar="DATA", help="score all rows of these labels instead")
-    parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="their columns (default: as trained)")
+    parser.add_argument(
+        "--columns",
+        metavar="IMAGE,STATE,OBJECT",
+        help="their columns of the image and each factor (default: as trained)",
+    )
     flags.add_separator(parser)
     flags.add_label_reading(parser)
     flags.add_unseen_share(parser)
@@ -115,12 +119,8 @@ def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
     from cocge_pyg.evaluation.deployed import other_mix
 
     show(f"What predict answers on {where}, top-{result.topk} (percent right, with 95% intervals)")
-    labels = [
-        "all names" if result.further else "both names",
-        *map(one_line, result.factors),
-        "seen pairs",
-        "unseen pairs",
-    ]
+    every, whole = ("all names", "combinations") if result.further else ("both names", "pairs")
+    labels = [every, *map(one_line, result.factors), f"seen {whole}", f"unseen {whole}"]
     for label, found in zip(
         labels, (result.pair, result.state, result.object, *result.further, result.seen, result.unseen), strict=True
     ):

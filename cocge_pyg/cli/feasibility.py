@@ -12,9 +12,9 @@ from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 logger = logging.getLogger(__name__)
 
 _NEUTRAL = (
-    "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all have "
-    "the feasibility 0. If you know better, train with the settings prior or impossible."
+    "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all have the feasibility 0."
 )
+_CURE_FOR_TWO_FACTORS = " If you know better, train with the settings prior or impossible."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,14 +28,15 @@ def run(args: argparse.Namespace) -> None:
     from cocge_pyg.core.links import feasibility_is_neutral
 
     predictor = load_predictor(args)
-    factors = args.between.split(",") if args.between else predictor.factors[:2]
+    factors = [name.strip() for name in args.between.split(",")] if args.between else predictor.factors[:2]
     sides = predictor._sides(factors)
     factors, space = [predictor.factors[side] for side in sides], predictor.space._between(*sides)
     rho = predictor.feasibility_between(*factors)
     # The user's own impossible pairs, at -1, tell nothing of the others.
     is_neutral = feasibility_is_neutral(space, rho * (rho != -1))
+    remark = _NEUTRAL + (_CURE_FOR_TWO_FACTORS if len(predictor.factors) == 2 else "")
     if is_neutral and (args.csv or args.json):
-        logger.warning(_NEUTRAL)
+        logger.warning(remark)
     if args.csv:
         rows = ([state, *(f"{v:.4f}" for v in row)] for state, row in zip(space.states, rho.tolist(), strict=True))
         show(csv_text([[" / ".join(factors), *space.objects], *rows]).rstrip("\n"))
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         show(json.dumps(ends | {"neutral": is_neutral}))
     elif is_neutral:
-        show(_NEUTRAL)
+        show(remark)
     elif not ends["most"]:
         show("Training showed every pair, so none is left to judge.")
     else:

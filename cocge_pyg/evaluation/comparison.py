@@ -84,9 +84,10 @@ def runs_in(folder: Path, depth: int = 2) -> Iterator[Path]:
 
 def compare(folders: Iterable[Path], *, split: str, data: Path | None = None, **options: Any) -> list[Row]:
     """Evaluate the runs in ``folders``, with the ``options`` of :func:`evaluate`."""
-    groups, rows = _grouped(_found(folders)), []
+    groups, rows, factor_counts = _grouped(_found(folders)), [], set()
     for name, group in zip(_names(groups), groups, strict=True):
         results = [evaluate(run.folder.path, split=split, data=data, **options) for run in group]
+        factor_counts.add(len(results[0].factors))
         rows.append(
             Row(
                 name=name,
@@ -96,7 +97,9 @@ def compare(folders: Iterable[Path], *, split: str, data: Path | None = None, **
                 values={figure: [getattr(result.metrics, figure) for result in results] for figure in FIGURES},
             )
         )
-    if len({frozenset(_measured_on(run.folder.data(data), split) for run in group) for group in groups}) > 1:
+    if len(factor_counts) > 1:
+        logger.warning("The rows predict different numbers of factors, so their figures cannot be compared.")
+    elif len({frozenset(_measured_on(run.folder.data(data), split) for run in group) for group in groups}) > 1:
         logger.warning(
             "The rows were measured on different %s images. For a fair comparison, train all on the same data, "
             "with the same seeds or the same split_seed.",
@@ -141,7 +144,7 @@ def _names(groups: Sequence[Sequence[_Run]]) -> list[str]:
     for method in methods:
         rivals = [other for other in methods if other["model"] == method["model"]]
         differing = [
-            f"{key}={value}"
+            f"{key}={_as_typed(value)}"
             for key, value in method.items()
             if any(other[key] != value for other in (methods if key in _CONDITIONS else rivals))
         ]
@@ -152,6 +155,13 @@ def _names(groups: Sequence[Sequence[_Run]]) -> list[str]:
         name if name and counts[name] == 1 else f"{name or first.config.model} ({first.series or first.folder.path})"
         for name, (first, *_) in zip(names, groups, strict=True)
     ]
+
+
+def _as_typed(value: object) -> str:
+    """A list of names as its flag takes it."""
+    if isinstance(value, tuple | list) and all(isinstance(item, str) for item in value):
+        return ",".join(value)
+    return str(value)
 
 
 def _measured_on(data: Path | Dataset, split: str) -> object:

@@ -82,10 +82,11 @@ def other_mix(found: DeployedAccuracy) -> str | None:
     share = (found.unseen.samples if found.unseen else 0) / found.pair.samples
     if found.unseen_share is None or abs(share - found.unseen_share) < _NOTABLE_SHARE:
         return None
+    whole = "combination" if found.further else "pair"
     return (
-        f"{share:.0%} of these images show an unseen pair, and the answers expect {found.unseen_share:.0%}. If your "
+        f"{share:.0%} of these images show an unseen {whole}, and the answers expect {found.unseen_share:.0%}. If your "
         f"photos will be like these, add --unseen-share {bounded_share(share):.2f}; otherwise go by the figures for "
-        "seen and unseen pairs."
+        f"seen and unseen {whole}s."
     )
 
 

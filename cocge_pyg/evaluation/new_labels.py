@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cocge_pyg.backbones.features import FeatureCache, file_digest
-from cocge_pyg.data.cells import cell_of, names_in
+from cocge_pyg.config.settings import Config
+from cocge_pyg.data.cells import LabelForm, cell_of, names_in
 from cocge_pyg.data.dataset import Dataset
-from cocge_pyg.data.sources import DataSource, load_labels
+from cocge_pyg.data.folders import tables_in
+from cocge_pyg.data.sources import DataSource, is_benchmark, load_labels
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.evaluation.deployed import DeployedAccuracy, deployed_accuracy
 from cocge_pyg.inference.predictor import Predictor
@@ -34,8 +36,9 @@ def evaluate_labels(
 
     Args:
         run: A run folder, with its refitted model if it has one, or a model file.
-        labels: In any form that :func:`train` takes. They may have names that the run lacks.
-        columns: The table's names for the image and the two labels; by default those that the run was given.
+        labels: In any form that :func:`train` takes. They may have names that the run lacks. Rows with a gap are
+            left out with a warning.
+        columns: The table's names for the image and for each factor; by default those that the run was given.
         images: The folder in which to find the table's images, by name or stem.
         skip_bad_rows: Log the rows and images that cannot be used and leave them out, in place of an error.
         topk: An answer is right if any of this many best pairs is.
@@ -50,11 +53,7 @@ def evaluate_labels(
         raise CocgeError("This run was trained on given features and cannot read images. Leave out --labels.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
-    config = checkpoint.config
-    columns = (
-        config.columns[: 1 if config.factors else 3] if columns is None else config.updated(columns=columns).columns
-    )
-    form = config.updated(separator=separator or config.separator)._label_form()
+    columns, form = _how_to_read(labels, checkpoint.config, columns, separator)
     given = load_labels(labels, columns, images=images, skip_bad_rows=skip_bad_rows, form=form)
     if len(given.factors) != len(predictor.factors):
         raise CocgeError(f"The run has the factors {listing(predictor.factors)}. Give labels that have them all.")
@@ -84,6 +83,20 @@ def evaluate_labels(
         form.separator,
         predictor.unseen_share,
     )
+
+
+def _how_to_read(
+    labels: DataSource, config: Config, columns: Sequence[str] | None, separator: str | None
+) -> tuple[Sequence[str], LabelForm]:
+    """As the run read its own labels, except that any table may have gaps, and that label folders have none."""
+    factors, count = config.factors, len(config.factors)
+    names = config.columns[: 1 if factors else 3] if columns is None else config.updated(columns=columns).columns
+    if factors and len(names) > count:
+        names, factors = names[:1], names[1 : count + 1]
+    path = Path(labels) if isinstance(labels, str | Path) else None
+    if path and (is_benchmark(path) or (path.is_dir() and not tables_in(path, "labels"))):
+        return () if factors else names, LabelForm(separator=separator)
+    return names, config.updated(factors=factors, partial=True, separator=separator or config.separator)._label_form()
 
 
 def _as_spelt_in(cells: Sequence[str], known: Sequence[str], separator: str | None) -> list[str]:

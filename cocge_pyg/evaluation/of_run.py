@@ -26,6 +26,10 @@ class Evaluation:
     """Figures, with what they were measured on.
 
     Attributes:
+        metrics: The research protocol's figures.
+        model, split, world: The names of the method, of the split that was measured, and of its world.
+        candidates: How many pairs competed for each image.
+        factors: The run's words for "state" and "object", and for any further factors.
         epoch: The one that was kept; 0 for a model that was not trained.
         outside_graph: Candidates that the model's graph lacks, and that were embedded from their primitives.
         threshold: The hard mask's, or ``None``.
@@ -69,6 +73,11 @@ def evaluate(
     """Evaluate a run's kept epoch.
 
     Args:
+        run: A folder that training wrote. A refitted run is measured by its first model, which saw only ``train``.
+        split: ``train``, ``val`` or ``test``.
+        topk: An image counts as right if its label is among this many best candidates.
+        device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
+        progress: Whether to show a bar while features are extracted.
         world: Which candidates compete; by default those of the training world.
         hard_mask: Whether to drop pairs under a feasibility threshold chosen on validation data; by default as trained.
         mask_from: Another run, whose feasibility makes the hard mask.

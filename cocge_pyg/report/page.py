@@ -121,11 +121,11 @@ def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
 
 def _examples(dataset: Dataset, split: Split, answers: Sequence[Choice], seen: set[Pair]) -> dict[str, list[Record]]:
     """Random images, so that they neither flatter nor shame the model."""
-    groups: dict[str, list[Record]] = {f"{v}, {k} pairs": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
+    groups: dict[str, list[Record]] = {f"{v}, {k}": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
     for row in random.Random(0).sample(range(len(split)), len(split)):
         label, answer, path = split.labels[row], answers[row], dataset.locate(split.images[row])
         verdict = "Right" if label == answer.names else "Wrong"
-        group = groups[f"{verdict}, {'seen' if label in seen else 'unseen'} pairs"]
+        group = groups[f"{verdict}, {'seen' if label in seen else 'unseen'}"]
         if len(group) < _EXAMPLES:
             picture = thumbnail(path) if path.is_file() else None
             group.append({"name": split.images[row], "picture": picture, "label": label, "answer": answer})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cocge_pyg import Config, Predictor, export_onnx, inspect_data, train
+from cocge_pyg import Config, Predictor, evaluate_labels, export_onnx, inspect_data, train
 from cocge_pyg.datasets import load_splits
 from cocge_pyg.runs.folder import RunFolder
 
@@ -97,6 +97,31 @@ def test_evaluation_and_the_report_cover_every_factor_and_say_that_any_name_coun
     assert cocge("report", run, "--out", tmp_path)[0] == 0
     page = (tmp_path / "report.html").read_text()
     assert ("Mistakes in tone" in page, "all names right" in page) == (True, True)
+    assert ("unseen combinations" in out, "seen pairs" in out) == (True, False)
+    assert "The combinations that cost" in page
+    assert "seen combinations</h3>" in page
+
+
+def test_new_labels_may_name_the_factors_otherwise(table, run, cocge):
+    other = table.with_name("renamed.csv")
+    other.write_text(table.read_text().replace("image,colour,shape,tone", "file,a,b,c"))
+    expected = evaluate_labels(run, table).to_dict()
+    status, out, _ = cocge("evaluate", run, "--labels", other, "--columns", "file,a,b,c", "--json")
+    assert (status, json.loads(out)["deployed"]) == (0, json.loads(json.dumps(expected)))
+
+
+def test_new_labels_may_have_gaps_though_the_run_had_none(own_run, labels, tmp_path, cocge):
+    header, first, *rows = labels.read_text().splitlines()
+    image, _, *rest = first.split(",")
+    rows = [",".join([image, "", *rest]), *rows]
+    (tmp_path / "new.csv").write_text("\n".join([header, *(f"{labels.parent}/{row}" for row in rows)]))
+    status, _, err = cocge("evaluate", own_run, "--labels", tmp_path / "new.csv")
+    assert (status, "with a gap" in err) == (0, True)
+
+
+def test_a_run_that_took_gaps_is_judged_on_label_folders(table, tmp_path):
+    train(table, tmp_path, Config.create("best", **SETTINGS | {"factors": "colour,shape"}, epochs=1))
+    assert evaluate_labels(tmp_path, table.parent / "photos").pair.samples == len(table.read_text().splitlines()) - 1
 
 
 def test_predict_takes_any_known_factor_and_lists_names_above_a_threshold(run, photo, tmp_path, cocge):
@@ -130,6 +155,18 @@ def test_feasibility_is_between_any_two_factors(run, cocge):
     assert "--between" in cocge("feasibility", run)[1]
 
 
+def test_feasibility_advises_no_setting_that_more_factors_refuse(run, cocge):
+    status, out, _ = cocge("feasibility", run, "--between", "colour, shape")
+    assert (status, "too few" in out, "prior" in out) == (0, True, False)
+
+
+def test_compare_names_the_factors_and_says_that_their_numbers_differ(table, run, tmp_path, cocge):
+    train(table, tmp_path, Config.create("best", **SETTINGS | {"factors": "colour,shape"}, epochs=8))
+    status, out, err = cocge("compare", run, tmp_path)
+    assert (status, "factors=colour,shape,tone" in out) == (0, True)
+    assert ("different numbers of factors" in err, "split_seed" in err) == (True, False)
+
+
 def test_the_audit_judges_each_factor_where_it_has_one_name(table, tmp_path, cocge):
     assert cocge("audit", table, *FORM, "--backbone", "small-cnn", "--out", tmp_path)[0] == 0
     rows = list(csv.DictReader((tmp_path / "audit.csv").read_text(encoding="utf-8-sig").splitlines()))
@@ -144,6 +181,7 @@ def test_the_export_answers_as_predict_does(run, photo, share, tmp_path):
     tagger = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve_onnx.py"))["Tagger"](tmp_path)
     found, expected = tagger.predict([tagger.pixels(photo.read_bytes())])[0], predictor.predict(photo, topk=5)[0]
     assert [(c["state"], c["object"], *c["further"]) for c in found["choices"]] == [c.names for c in expected.choices]
+    assert found["choices"][0]["labels"] == dict(zip(predictor.factors, expected.choices[0].names, strict=True))
     assert [c["probability"] for c in found["choices"]] == pytest.approx(
         [c.probability for c in expected.choices], abs=1e-4
     )

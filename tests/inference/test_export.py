@@ -45,6 +45,7 @@ def answers(folder, photos):
 def assert_same(found, predictions):
     for answer, prediction in zip(found, predictions, strict=True):
         assert answer["off_topic"] == prediction.off_topic
+        assert [tuple(c.pop("labels").values()) for c in answer["choices"]] == [c.names for c in prediction.choices]
         assert answer["choices"] == [
             {
                 "state": c.state,
