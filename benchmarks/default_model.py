@@ -8,11 +8,11 @@ from functools import partial
 
 import torch
 from measure import peak_resident_bytes
-from simulation import Simulation
+from simulation import OBJECT_SIGNAL, Simulation
 from sizes import BATCH, FEATURES, Size
 from variants import Job, Problem, evaluation_product, written_out_step
 
-from cocge_pyg import Checkpoint, Config, Predictor, evaluate_model
+from cocge_pyg import Checkpoint, Config, Predictor, evaluate_model, fit
 from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.inference.search import Scan
 from cocge_pyg.training.optimisation import Trainer
@@ -99,3 +99,20 @@ def whole_run(size: Size, rows: int) -> Figures:
     world, started = Simulation.of(size, rows), time.perf_counter()
     world.trained(epochs=1).predict_features(world.validation()[0][:1000], topk=TOP)
     return {"seconds": time.perf_counter() - started, "peak_gib": peak_resident_bytes() / 2**30}
+
+
+def five_factors(names: int, rows: int) -> Figures:
+    """An epoch, validation with calibration, and the best five of ``names ** 5`` combinations for 1,000 rows."""
+    torch.manual_seed(0)
+    labels = torch.multinomial(1 / torch.arange(1, names + 1), 5 * rows, replacement=True).view(rows, 5)
+    labels[:names] = torch.arange(names)[:, None]
+    looks = torch.randn(5, names, FEATURES) * OBJECT_SIGNAL / FEATURES**0.5
+    features = torch.randn(rows, FEATURES) + looks[torch.arange(5), labels].sum(dim=1)
+    splits, started = ["train"] * (rows - rows // 10) + ["val"] * (rows // 10), time.perf_counter()
+    fit(features, labels, splits=splits, epochs=1, refit=False, device="cpu").predict_features(
+        features[-1000:], topk=TOP
+    )
+    return {
+        "five_factors_seconds": time.perf_counter() - started,
+        "five_factors_peak_gib": peak_resident_bytes() / 2**30,
+    }

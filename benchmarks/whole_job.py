@@ -33,6 +33,7 @@ TARGETS = {
     "cocge_prediction_speedup": Target(low=5),
     "largest_peak_gib": Target(high=4),
     "largest_time_ratio": Target(high=10),
+    "five_factors_peak_gib": Target(high=2),
 }
 
 GIB, ROWS = 2**30, 50_000
@@ -52,6 +53,7 @@ def plan(quick: bool) -> dict[str, Part]:
         "validation": (partial(default_model.validation, cgqa, ROWS, epochs, rounds), 2 * GIB),
         "prediction": (partial(default_model.prediction, TEN_MILLION, ROWS, epochs // 2, 3 * rounds), 3 * GIB),
         "cocge": (partial(cocge_prediction_speedup, cgqa, 2 + rounds), 2 * GIB),
+        "factors": (partial(default_model.five_factors, 100, 20_000), 2 * GIB),
         "tenth": (partial(default_model.whole_run, TENTH, ROWS), 2 * GIB),
         "largest": (partial(default_model.whole_run, LARGEST, ROWS), 4 * GIB),
     }

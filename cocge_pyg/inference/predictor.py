@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -154,8 +153,11 @@ class Predictor:
             known: As ``state`` and ``object``, for any factors by their names, such as ``{"gender": "women"}``.
             above: Each factor lists every name whose probability is above this, in place of its ``topk`` best.
         """
-        request = {"state": state, "object": object, "known": known, "above": above, "unsure_below": unsure_below}
-        return list(self.stream(images, topk=topk, **cast("dict[str, Any]", request)))
+        return list(
+            self.stream(
+                images, topk=topk, state=state, object=object, unsure_below=unsure_below, known=known, above=above
+            )
+        )
 
     def stream(
         self,

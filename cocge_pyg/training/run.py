@@ -28,6 +28,7 @@ from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.runs.inputs import open_dataset, split_inputs
 from cocge_pyg.runs.preparation import untrained_checkpoint
 from cocge_pyg.training.callbacks import EpochCallback, EpochReport
+from cocge_pyg.training.log_rows import as_of, calibration_in, fitted_calibration, merit
 from cocge_pyg.training.off_topic import fit_detector
 from cocge_pyg.training.optimisation import Trainer
 
@@ -35,7 +36,6 @@ logger = logging.getLogger(__name__)
 
 _STATE_KIND, _STATE_VERSION = "cocge training state", 2
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
-_CALIBRATION = ("bias", "threshold", "calibration_temperature", "calibration_bias", "unseen_share")
 _PLACES = ("features", "images", "split_from")
 # These say when to stop, where files lie and how to compute, but not what.
 _FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "words", "skip_bad_rows", "unseen_share", *_PLACES}
@@ -108,32 +108,6 @@ def train(
 
 def default_preset(data: DataSource) -> str | None:
     return None if is_benchmark(data) else OWN_DATA_PRESET
-
-
-def _merit(row: Record) -> tuple[float, float]:
-    """Seen accuracy breaks ties, which matters where no unseen pair is ever right and the AUC stays 0."""
-    return row["criterion"], row["seen_only"] or 0
-
-
-def _calibration_in(row: Record) -> Record:
-    return {name: row[name] for name in _CALIBRATION if name in row}
-
-
-def _fitted(contest: Contest, features: Tensor, labels: Tensor, share: float) -> Record:
-    fit = contest.calibrate(features, labels, share)
-    return {"calibration_temperature": fit.temperature, "calibration_bias": fit.bias, "unseen_share": share}
-
-
-def _as_of(row: Record, checkpoint: Checkpoint) -> Checkpoint:
-    """The checkpoint with an epoch's number and calibration."""
-    return replace(
-        checkpoint,
-        epoch=row["epoch"],
-        bias=row["calibration_bias" if "calibration_bias" in row else "bias"],
-        threshold=row["threshold"],
-        calibration_temperature=row["calibration_temperature"],
-        unseen_share=row.get("unseen_share"),
-    )
 
 
 def _check_agreement(config: Config, team: Team) -> None:
@@ -261,7 +235,7 @@ class _Run:
     def _epoch(self, epoch: int) -> Record:
         started = time.perf_counter()
         loss = self.trainer.run_epoch(epoch, self.train_inputs, self.train_labels, progress=self.progress)
-        figures = self._validate() if self.follows is None else _calibration_in(self.follows)
+        figures = self._validate() if self.follows is None else calibration_in(self.follows)
         # All processes must agree on the time, since it can end the run.
         seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)
         return {"epoch": epoch, "loss": loss, **figures, "seconds": seconds}
@@ -278,10 +252,10 @@ class _Run:
         figures |= {"threshold": threshold, "calibration_temperature": None}
         if share is not None:
             figures |= {"calibration_bias": None, "unseen_share": share}
-        if self.history and _merit(figures) <= _merit(self._best()):
+        if self.history and merit(figures) <= merit(self._best()):
             return figures
         if share is not None:
-            return figures | _fitted(contest, features, labels, share)
+            return figures | fitted_calibration(contest, features, labels, share)
         temperature = fit_temperature(self.model, features, labels, contest.mask(), metrics.bias)
         return figures | {"calibration_temperature": temperature}
 
@@ -302,18 +276,20 @@ class _Run:
             raise CocgeError("The unseen share of a resumed run cannot change under torchrun. Resume it once without.")
         kept = Checkpoint.load(self.folder.model).to(self.team.device)
         if self.follows:
-            best |= _calibration_in(self.follows)
+            best |= calibration_in(self.follows)
         else:
             contest = Contest.among(kept.model, self.candidates)
             contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
-            best |= _fitted(contest, self.val_inputs.all_features(), self.val_labels.to(self.team.device), share)
+            best |= fitted_calibration(
+                contest, self.val_inputs.all_features(), self.val_labels.to(self.team.device), share
+            )
         # The model first: after a kill, the state still asks for all of this again.
-        _as_of(best, kept).save(self.folder.model)
+        as_of(best, kept).save(self.folder.model)
         self._save_state()
         self.folder.write_log(self.history)
 
     def _best(self) -> Record:
-        return self.history[-1] if self.follows else max(self.history, key=_merit)
+        return self.history[-1] if self.follows else max(self.history, key=merit)
 
     def _is_done(self) -> bool:
         epochs, patience = len(self.history), self.config.patience
@@ -331,7 +307,7 @@ class _Run:
 
     def _publish(self) -> None:
         if self.history[-1] is self._best():
-            _as_of(self.history[-1], self.checkpoint).save(self.folder.model)
+            as_of(self.history[-1], self.checkpoint).save(self.folder.model)
         self.folder.write_log(self.history)
 
     def _epoch_report(self) -> EpochReport:
