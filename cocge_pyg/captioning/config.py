@@ -61,12 +61,14 @@ class CaptionConfig:
             object.__setattr__(self, "columns", tuple(self.columns[0].split(",")))
 
     def updated(self, **settings: Any) -> "CaptionConfig":
+        """A copy with other ``settings``. Text is read as on the command line."""
         known = {item.name for item in fields(self)}
         for name in settings.keys() - known:
             raise CocgeError(unknown("setting", name, known))
         return replace(self, **settings)
 
     def to_dict(self) -> dict[str, Any]:
+        """All settings by name, ready for JSON."""
         return asdict(self)
 
     @classmethod

@@ -57,6 +57,11 @@ def evaluate_captions(
     Args:
         images: Where the run's images are now, if they have moved.
         pairs_from: The run that decides the pairs of images. Give the same one for all the runs that you compare.
+        split: ``train``, ``val`` or ``test``.
+        beam: How many captions the beam search keeps.
+        meteor, spice: Whether to add those two figures, which need Java.
+        device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
+        progress: Whether to show a progress bar.
     """
     check_tools(meteor=meteor, spice=spice)
     task = PairTask(run, split, images, pairs_from, beam, device, progress)

@@ -46,6 +46,10 @@ def write_survey(
     Args:
         pairs: How many to draw. The same split and pairs give the same draw for every run.
         hard: Draw from the hard pairs alone.
+        pairs_from: The run that decides the pairs of images. Give the same one for all the runs that you compare.
+        images: Where the run's images are now, if they have moved.
+        device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
+        progress: Whether to show a progress bar.
     """
     page, key = Path(out) / _PAGE, Path(out) / _KEY
     if key.exists():

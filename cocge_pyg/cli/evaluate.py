@@ -126,7 +126,7 @@ def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
     ):
         if found is not None:
             show(f"  {label:<20}{found.percent:6.2f}  ({found.low:.1f} to {found.high:.1f}, {found.samples:,} images)")
-    show(f"  {'calibration error':<20}{result.calibration_error:6.2f}")
+    show(f"  {'calibration error':<20}{result.calibration_error:6.2f}" + "  (of the top-1 answer)" * (result.topk > 1))
     if result.off_topic is not None:
         show(f"  {'flagged off topic':<20}{result.off_topic:6.2f}")
     if remark := other_mix(result):

@@ -45,6 +45,8 @@ def _figure_lines(figures: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _remarks(figures: Mapping[str, Any]) -> Iterator[str]:
+    if figures["auc"] == 0 and figures["best_hm"]:
+        yield "The AUC is 0 because the unseen accuracy is the same at every bias of the grid, which leaves no area."
     if figures["auc"] is None:
         yield f"There is no AUC: no label is {'an unseen' if figures['best_unseen'] is None else 'a seen'} pair."
     elif (seen_only := figures.get("seen_only") or 0) > figures["best_seen"] + _NOTABLE_POINTS:

@@ -137,6 +137,7 @@ class ApplyFeasibility(BaseTransform):
         self.weights = weights or EdgeWeights()
 
     def forward(self, data: Data | HeteroData) -> Data | HeteroData:
+        """The graph ``data`` with the new weights."""
         if isinstance(data, HeteroData):
             return self._weigh_relations(data)
         _check_edge_list(data)
@@ -209,6 +210,7 @@ class AddEdges(BaseTransform):
         self.edge_index, self.edge_weight = edge_index, edge_weight
 
     def forward(self, data: Data) -> Data:
+        """The graph ``data`` with the further edges."""
         if isinstance(data, HeteroData):
             raise CocgeError("AddEdges numbers the nodes of a homogeneous graph. Apply it before to_heterogeneous().")
         _check_edge_list(data)

@@ -34,6 +34,10 @@ def feasibility(
     vectors as given, whose greatest value is 0.
 
     Shapes: ``[S, D]``, ``[O, D]`` -> ``[S, O]``.
+
+    Args:
+        space: The names and the seen pairs.
+        state_embeddings, object_embeddings: ``[S, D]`` and ``[O, D]``, in the order of the space's names.
     """
     for kind, name, choices in ("mix", mix, Mix), ("similarity", similarity, Similarity):
         if name not in get_args(choices):
@@ -59,6 +63,11 @@ def hard_mask(space: CompositionSpace, feasibility: Tensor, threshold: float) ->
     """Eq. 10: the pairs that may be predicted. Seen pairs always stay.
 
     Shapes: ``[S, O]`` -> ``[S * O]`` bool, by pair id.
+
+    Args:
+        space: The names and the seen pairs.
+        feasibility: rho ``[S, O]``.
+        threshold: An unseen pair stays only if its feasibility is above this.
     """
     check_feasibility(space, feasibility)
     return (feasibility.flatten() > threshold) | space.seen_mask.to(feasibility.device)

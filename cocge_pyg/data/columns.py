@@ -8,6 +8,8 @@ from cocge_pyg.data.text import clean_name
 from cocge_pyg.errors import CocgeError, listing
 
 TITLE_ROWS = 50
+# The image, two labels, the split and the group.
+_USUAL_COLUMNS = 5
 # What Hugging Face's imagefolder calls them.
 _OTHER_NAMES = {"image": "file name", "caption": "text"}
 
@@ -39,7 +41,8 @@ def column_places(header: Sequence[str], wanted: Sequence[str], needed: int, whe
         if name and not count and index < needed:
             raise CocgeError(
                 f"{where}: there is no column {name!r}, only {listing(map(repr, filter(None, header)), 12)}. "
-                f"Add a header row, or give your names for {', '.join(wanted[:needed])} with --columns."
+                f"Add a header row, or give your names for {', '.join(wanted[:needed])} with --columns"
+                f"{' and --factors' * (len(wanted) > _USUAL_COLUMNS)}."
             )
         places.append(header.index(key) if count else None)
     return places

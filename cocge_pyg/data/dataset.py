@@ -123,13 +123,14 @@ class Dataset:
         return sorted(set(self.split(name).pairs) - set(self.train.pairs))
 
     def describe_splits(self) -> list[str]:
-        lines = [f"train: {len(self.train):,} images of {len(self.train.pairs):,} pairs."]
+        pair = "pair" if len(self.factors) == 2 else "combination"
+        lines = [f"train: {len(self.train):,} images of {len(self.train.pairs):,} {pair}s."]
         for name in "val", "test":
             unseen = self.unseen_pairs(name)
             held_out = (
-                f"{len(unseen):,} pairs held out: {listing(map(' '.join, unseen), 25)}"
+                f"{len(unseen):,} {pair}s held out: {listing(map(' '.join, unseen), 25)}"
                 if unseen
-                else "no pair held out"
+                else f"no {pair} held out"
             )
             lines.append(f"{name}: {len(self.split(name)):,} images; {held_out}.")
         return lines

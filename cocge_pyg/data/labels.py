@@ -71,6 +71,7 @@ class Labels:
         left_out: The problems whose rows have been skipped.
         has_files: False where a program gave features in place of images.
         form: Whether a cell may be empty, or hold several names.
+        refused: The rows that are a problem for their gaps. Once mended, they will show their other names.
     """
 
     source: Path
@@ -81,6 +82,7 @@ class Labels:
     left_out: Sequence[Problem] = ()
     has_files: bool = True
     form: LabelForm = PLAIN
+    refused: Sequence[Entry] = ()
 
     @property
     def paths(self) -> list[Path]:
@@ -104,6 +106,7 @@ class Labels:
             search: Find images anywhere in the image folder, by name or stem.
         """
         problems, entries, finder = list(self.problems), [], FileFinder(self.image_folder, search=search)
+        refused = []
         found = {} if from_program else finder.find_all(entry.image for entry in self.entries)
         for entry in self.entries:
             cells = entry.pair if as_written else tuple(map(self._tidy, entry.pair))
@@ -111,6 +114,7 @@ class Labels:
             may_be_gap = bool(entry.image) and len(gaps) < len(cells)
             if (gaps or not entry.image) and not (may_be_gap and self.form.partial):
                 problems.append(empty_cells(entry.where, ["image"] * (not entry.image) + gaps, may_be_gap=may_be_gap))
+                refused.append(replace(entry, pair=cells, split=split_name(entry.split)))
             elif len(files := found.get(entry.image, [entry.image])) != 1:
                 problems.append(finder.problem(entry.where, entry.image, files))
             else:
@@ -120,7 +124,7 @@ class Labels:
         if not entries and not problems:
             problems.append(Problem(str(self.source), "it has no labelled images", "Add some.", skippable=False))
         entries.sort(key=lambda entry: entry.image)
-        return replace(self, entries=entries, problems=problems, has_files=not from_program)
+        return replace(self, entries=entries, problems=problems, has_files=not from_program, refused=refused)
 
     def decoded(self) -> "Labels":
         """With a problem for each image that cannot be read."""
@@ -135,7 +139,7 @@ class Labels:
         if not entries:
             return replace(self, problems=[replace(problem, skippable=False) for problem in self.problems])
         problems = [problem for problem in self.problems if not problem.skippable]
-        return replace(self, entries=entries, problems=problems, left_out=[*self.left_out, *skipped])
+        return replace(self, entries=entries, problems=problems, left_out=[*self.left_out, *skipped], refused=())
 
     def with_known_splits(self, kept: Mapping[str, str]) -> "Labels":
         """If some rows give a split, all must; but beside an earlier run's ``kept`` splits, a cell may be empty."""
@@ -149,9 +153,12 @@ class Labels:
         """With a problem for each row that has a label which training could not show."""
         problems = list(self.problems)
         for side, factor in enumerate(self.factors):
-            trained = (e for e in self.entries if kept.get(e.image, e.split) in ("", "train"))
+            trained = (e for e in (*self.entries, *self.refused) if kept.get(e.image, e.split) in ("", "train"))
             known = {name for e in trained for name in self.names(e, side)}
-            cause, cure = f"rows have a {factor} that training lacks", "Move some to train, or remove its rows."
+            cause, cure = (
+                f"rows have {'an' if factor[:1] in 'aeio' else 'a'} {factor} that training lacks",
+                "Move some to train, or remove its rows.",
+            )
             problems += [
                 Problem(e.where, f"no training image has the {factor} {name!r}", cure, cause, image=e.image)
                 for e in self.entries

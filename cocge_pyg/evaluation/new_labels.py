@@ -91,6 +91,8 @@ def _how_to_read(
     """As the run read its own labels, except that any table may have gaps, and that label folders have none."""
     factors, count = config.factors, len(config.factors)
     names = config.columns[: 1 if factors else 3] if columns is None else config.updated(columns=columns).columns
+    if factors and columns is not None and 1 < len(names) <= count:
+        raise CocgeError(f"--columns has {len(names)} names. Give the image's, and one for each of {listing(factors)}.")
     if factors and len(names) > count:
         names, factors = names[:1], names[1 : count + 1]
     path = Path(labels) if isinstance(labels, str | Path) else None

@@ -92,7 +92,12 @@ class Predictor:
 
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
-        """From a run folder, with its refitted model if it has one, or from a model file. Nothing is downloaded."""
+        """From a run folder, with its refitted model if it has one, or from a model file. Nothing is downloaded.
+
+        Args:
+            run: The folder or the file.
+            device, unseen_share: As for :class:`Predictor`.
+        """
         return cls(Checkpoint.load(RunFolder(run).deployed()), device=device, unseen_share=unseen_share)
 
     @classmethod
@@ -152,6 +157,7 @@ class Predictor:
             unsure_below: A prediction whose best probability is lower is marked ``unsure``.
             known: As ``state`` and ``object``, for any factors by their names, such as ``{"gender": "women"}``.
             above: Each factor lists every name whose probability is above this, in place of its ``topk`` best.
+            topk: How many pairs, and how many names of each factor, to give for each image.
         """
         return list(
             self.stream(
@@ -211,6 +217,12 @@ class Predictor:
         """The images most likely to show a pair, such as ``"suede boots"``, or a state or an object alone.
 
         Features are cached. Unreadable images are logged and left out.
+
+        Args:
+            query: The names as one text, or a name or ``None`` for each factor.
+            images: Files, or folders to search.
+            topk: How many images to give.
+            progress: Whether to show a progress bar.
         """
         _check_request(topk)
         wanted = self._given(parse_query(query, self.space, self.factors) if isinstance(query, str) else query)
@@ -264,6 +276,7 @@ class Predictor:
         Args:
             words: Where the run's word vectors or text encoder are now.
             vectors: One for each new name, in place of those.
+            states, objects: The new names. One that is known already is passed over.
         """
         require_two_factors(self.space, "Adding names", "Train with images of the new names.")
         if isinstance(words, Mapping):

@@ -27,6 +27,8 @@ class AttributesAsOperators(CompositionModel):
 
     The second state of the commutation and inverse terms comes from training pairs alone.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         auxiliary_weight, commutation_weight, inverse_weight, antonym_weight: Of the terms beside the triplet loss.
         antonyms: Opposite states, such as ``{"old": "new"}``; each entry holds both ways.

@@ -22,6 +22,10 @@ class CompositionModel(DerivingModule, ABC):
     A registered model's constructor takes ``(space, state_features, object_features, feature_dim, finetune)``.
     Its keyword-only arguments are its settings, and their annotations validate them.
 
+    ``space`` holds the names and the pairs. ``state_features [S, D]`` and ``object_features [O, D]`` are the names'
+    word vectors, ``feature_dim`` is the width of the image features, and ``finetune`` says whether the backbone is
+    trained too.
+
     Attributes:
         space: Its names and pairs.
         execution: How it computes.

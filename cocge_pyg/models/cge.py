@@ -17,6 +17,8 @@ from cocge_pyg.nn.encoders import create_encoder
 class CGE(GraphModel):
     """Dot products between images and the pairs of a graph whose weights are all 1, with a loss over seen pairs.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         unit_pairs: Scale the pairs' embeddings to unit length. The paper does not say so, but its figures are for that.
         primitive_to_primitive, composition_self_loop: Table III's switches; see :class:`EdgeWeights`.

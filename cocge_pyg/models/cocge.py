@@ -28,6 +28,8 @@ class CoCGE(GraphModel):
     In an open space, feasibility weights the graph and sets the margins of a loss over all pairs. In a closed
     one, every weight is 1 and the loss covers the seen pairs.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         encoder: ``gcn``, ``gcnii``, ``sage``, ``gat``, or a name given to :func:`register_encoder`.
         hidden: By default the word vectors' width in the open world, and 4096 in the closed.

@@ -11,7 +11,10 @@ from cocge_pyg.nn.embedder import DropoutOn
 
 @register_model("cocge-cw")
 class ClosedCoCGE(CoCGE):
-    """Every weight is 1 and the loss covers the seen pairs, also where the graph holds all pairs."""
+    """Every weight is 1 and the loss covers the seen pairs, also where the graph holds all pairs.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     def __init__(
         self,

@@ -27,6 +27,8 @@ class CoCGEPlus(CoCGE):
 
     The three have their own losses on one hidden layer, so the graph's stays factored.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         width: Of that layer.
         input_dropout, head_dropout: Before and after it.

@@ -54,6 +54,8 @@ class CoCGEPrior(CompositionModel):
     With three or more factors, the prior is a product of pairs' priors along the tree that joins the most dependent
     factors. A label with a gap or with several true names has the log of a sum over its cells as its loss.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         width: Of the hidden layer that both classifiers share.
         input_dropout, head_dropout: Before and after it.

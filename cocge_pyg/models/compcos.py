@@ -21,7 +21,10 @@ from cocge_pyg.nn.heads import block
 
 @register_model("compcos-cw")
 class ClosedCompCos(CompositionModel):
-    """The cosine between the image and a linear map of a pair's two trainable words, with a loss over seen pairs."""
+    """The cosine between the image and a linear map of a pair's two trainable words, with a loss over seen pairs.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
 
@@ -68,7 +71,10 @@ class ClosedCompCos(CompositionModel):
 
 @register_model("compcos", hard_mask=True)
 class CompCos(ClosedCompCos):
-    """In an open space the loss covers all pairs, with margins from the words' feasibility. Settings are Co-CGE's."""
+    """In an open space the loss covers all pairs, with margins from the words' feasibility. Settings are Co-CGE's.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     primitive_tensors: ClassVar = {"states": "state", "objects": "object", "rho": "pair"}
     rho: Tensor

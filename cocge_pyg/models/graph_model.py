@@ -14,7 +14,14 @@ from cocge_pyg.nn.heads import frozen_head
 
 
 class GraphModel(CompositionModel):
-    """An image head and a :class:`GraphEmbedder`. A fine-tuned backbone's features are the embedding themselves."""
+    """An image head and a :class:`GraphEmbedder`.
+
+    Args:
+        graph: Embeds the pairs.
+        feature_dim: The width of the image features.
+        finetune: Whether the backbone is trained too. Its features are then the image's embedding as they are.
+        hidden, embedding: The widths of the graph network's two layers.
+    """
 
     primitive_tensors: ClassVar = {
         "graph.state_features": "state",

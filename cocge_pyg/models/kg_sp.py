@@ -17,6 +17,8 @@ from cocge_pyg.nn.heads import block
 class KGSP(CompositionModel):
     """p(s) p(o), from two separate classifiers, among the pairs that the words find plausible.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         prune: Rule out the unseen pairs whose two words have a negative cosine. The paper's words are ConceptNet
             Numberbatch's.

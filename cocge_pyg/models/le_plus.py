@@ -15,7 +15,10 @@ from cocge_pyg.nn.embedder import Scorer
 
 @register_model("le-plus", batch_size=512)
 class LabelEmbedPlus(CompositionModel):
-    """A small network embeds a pair's two trainable words. A triplet loss trains it; the score is -distance^2."""
+    """A small network embeds a pair's two trainable words. A triplet loss trains it; the score is -distance^2.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
 
@@ -36,6 +39,7 @@ class LabelEmbedPlus(CompositionModel):
         self.compose = nn.Sequential(nn.Linear(both, both), nn.ReLU(), nn.Linear(both, embedding), nn.ReLU())
 
     def embed_pairs(self, ids: Tensor) -> Tensor:
+        """The embeddings ``[T, D]`` of the pair ids ``ids [T]``."""
         states, objects = self.space.factorize(ids)
         z: Tensor = self.compose(
             torch.cat([self.states.index_select(0, states), self.objects.index_select(0, objects)], 1)

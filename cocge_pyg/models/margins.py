@@ -55,7 +55,13 @@ class Margins(DerivingModule):
     def pairs(
         self, rho: Tensor, seen_ids: Tensor, seen_mask: Tensor, *, is_open: bool = True
     ) -> tuple[Tensor | None, Tensor | None]:
-        """Ids ``[P]`` (``None``: the whole grid) and logit offsets ``[P]`` (``None``: zero)."""
+        """Ids ``[P]`` (``None``: the whole grid) and logit offsets ``[P]`` (``None``: zero).
+
+        Args:
+            rho: The feasibility ``[S, O]``.
+            seen_ids, seen_mask: The model's.
+            is_open: Whether the model trains in the open world. Otherwise the seen pairs alone compete.
+        """
         epoch = self.derived("epoch", lambda: int(self.epoch))
         if epoch == 0:  # There is no rho yet.
             self._steps_without_rho += is_open and self.training

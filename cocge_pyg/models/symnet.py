@@ -42,6 +42,8 @@ class _Transform(nn.Module):
 class SymNet(CompositionModel):
     """An image has the state whose removal moves it far, and whose addition does not.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         object_weight, symmetry_weight, axiom_weight, triplet_weight: Of the terms added to the states' loss.
     """

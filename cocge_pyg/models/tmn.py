@@ -23,6 +23,8 @@ class TMN(CompositionModel):
     Activations are ``[pairs, modules x width, images]``: then a gate is a batched product, and a layer of
     modules is one grouped convolution.
 
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+
     Args:
         negatives: Other seen pairs in each image's softmax; 0 takes them all.
     """

@@ -12,7 +12,10 @@ from cocge_pyg.nn.embedder import Scorer
 
 @register_model("visual-product", batch_size=256)
 class VisualProduct(CompositionModel):
-    """p(s) p(o), from two separate classifiers. It does not use the words."""
+    """p(s) p(o), from two separate classifiers. It does not use the words.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     def __init__(
         self,

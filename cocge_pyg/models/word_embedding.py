@@ -13,7 +13,10 @@ from cocge_pyg.nn.embedder import Scorer
 
 @register_model("word-embedding")
 class WordEmbedding(CompositionModel):
-    """The dot product of a linear map of the image with the ``mean`` or the ``concat`` of a pair's fixed words."""
+    """The dot product of a linear map of the image with the ``mean`` or the ``concat`` of a pair's fixed words.
+
+    The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
+    """
 
     primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
     states: Tensor

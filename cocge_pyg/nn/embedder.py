@@ -82,6 +82,7 @@ class GraphEmbedder(DerivingModule):
         self.forget()
 
     def set_feasibility(self, rho: Tensor) -> None:
+        """Weigh the edges by ``rho [S, O]`` from now on."""
         check_feasibility(self.space, rho)
         self.rho = rho.detach().to(self.rho, copy=True)
         self.forget()

@@ -69,6 +69,7 @@ class Checkpoint:
 
     @property
     def space(self) -> CompositionSpace:
+        """The model's names and pairs."""
         return self.model.space
 
     def feasibility(self) -> Tensor:
@@ -81,6 +82,7 @@ class Checkpoint:
         return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), least_feasibility(rho))
 
     def to(self, device: torch.device) -> "Checkpoint":
+        """Move the model, the backbone and the detector to ``device``, and return this checkpoint."""
         self.model.to(device)
         if self.backbone is not None:
             self.backbone.to(device)

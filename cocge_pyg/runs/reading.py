@@ -131,7 +131,8 @@ def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     dataset = labels.split(config.seed_of_split, kept)
     warnings += describe_left_out(labels.left_out) + labels.near_names() + labels.misread_cells()
     if gaps := dataset.left_out[len(labels.left_out) :]:
-        warnings.append(f"Left out: {len(gaps):,} held-out rows with a gap. {listing(gaps, 3)}.")
+        places = listing((gap.rpartition(": ")[0] for gap in gaps), 3)
+        warnings.append(f"Left out: {len(gaps):,} held-out rows with a gap, which cannot be judged: {places}.")
     warnings += copy_warnings(dataset, {e.image: key for e, key in zip(labels.entries, labels.copies, strict=True)})
     if not kept and any(entry.group for entry in labels.entries):
         warnings += _share_warnings(dataset, {entry.split for entry in labels.entries})

@@ -51,7 +51,7 @@ def fit(
     rows = pairs.itertuples(index=False) if hasattr(pairs, "itertuples") else pairs
     settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
     config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
-    labels = (_with_gaps(row) if config.partial and isinstance(row, tuple) else row for row in map(_named, rows))
+    labels = (_with_gaps(row, config.partial) if isinstance(row, tuple) else row for row in map(_named, rows))
     named = checked_pairs(labels, len(config.factors) or None, gaps=config.partial)
     features, factors = training_matrix(features).cpu(), config.factors or factor_names(len(named[0]) if named else 2)
     for name, column in ("pairs", named), ("splits", splits), ("groups", groups):
@@ -91,8 +91,12 @@ def _named(labels: Any) -> Any:
     return str(labels) if isinstance(labels, Integral) else labels
 
 
-def _with_gaps(label: tuple[Any, ...]) -> tuple[Any, ...]:
+def _with_gaps(label: tuple[Any, ...], allowed: bool) -> tuple[Any, ...]:
     """A missing value becomes an empty cell. It has made floats of the whole numbers in its column."""
+    if not allowed:
+        if any(pd.isna(cell) is True for cell in label):
+            raise CocgeError(f"{label!r} lacks a name. Fill it in, or set partial=True if it is not known.")
+        return label
     whole = (str(int(cell)) if isinstance(cell, float) and cell.is_integer() else cell for cell in label)
     return tuple("" if pd.isna(cell) is True else cell for cell in whole)
 

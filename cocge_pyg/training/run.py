@@ -69,6 +69,7 @@ def train(
         resume: Go on from the last whole epoch, or start if there is none.
         overwrite: Replace the run in ``out``, once the new one is ready to start.
         callbacks: Functions that are called with an :class:`EpochReport` after each epoch.
+        progress: Whether to show a progress bar.
     """
     folder = RunFolder(out)
     if resume and folder.description.exists():

@@ -189,3 +189,12 @@ def test_the_export_answers_as_predict_does(run, photo, share, tmp_path):
 
 def test_a_folder_of_labels_takes_no_factors(table, cocge):
     assert "holds no table of labels" in cocge("inspect", table.parent / "photos", *FORM)[2]
+
+
+def test_an_error_names_the_right_flag_and_no_false_second_cause(table, cocge):
+    assert "--columns and --factors" in cocge("inspect", table, "--factors", "color,shape,tone")[2]
+    header, *rows = table.read_text().splitlines()
+    other = table.with_name("lacking.csv")
+    rows = [f"{row},{'train' if row.endswith(',') or ',red,' not in row else 'val'}" for row in rows]
+    other.write_text("\n".join([f"{header},split", *rows]))
+    assert "no training image has the colour 'red'" not in cocge("inspect", other, "--factors", "colour,shape,tone")[1]

@@ -138,7 +138,7 @@ def test_it_learns_where_no_training_row_has_all_labels(shape):
         for row, label in enumerate(labels)
     ]
     frame, splits = pandas.DataFrame(labels[:whole] + gapped[whole:]), ["val"] * whole + ["train"] * 12 * whole
-    with pytest.raises(CocgeError, match="is not"):
+    with pytest.raises(CocgeError, match="lacks a name.*partial=True"):
         fit(features, frame, splits=splits)
     predictor = fit(features, frame, splits=splits, partial=True, epochs=60, whiten=0, refit=False)
     assert len(predictor.space.seen_ids) == 0
