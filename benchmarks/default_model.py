@@ -63,7 +63,7 @@ def validation(size: Size, rows: int, epochs: int, rounds: int) -> Figures:
     return {
         "validation_over_product": seconds["validation"] / seconds["product"],
         "validation_seconds": seconds["validation"],
-        "validation_best_seen": evaluate_model(model, features, labels).best_seen or 0,
+        "validation_seen_accuracy": evaluate_model(model, features, labels).seen_only or 0,
     }
 
 

@@ -39,7 +39,7 @@ class Outcomes:
     def auc(self, rows: Tensor) -> float:
         metric = CompositionMetric(torch.tensor([True, True, False, False]))
         metric.update(self.scores[rows], self.target[rows])
-        return metric.compute().auc or 0
+        return metric.compute().auc or 0.0
 
 
 def true_ids(data: FeatureDataset) -> Tensor:

@@ -101,7 +101,7 @@ def test_the_default_models_parts_run_small_and_the_simulation_can_be_learnt(mon
     monkeypatch.setattr(default_model, "TURN_SECONDS", 0)
     size = default_model.Size(9, 11, 30)
     assert default_model.step(size, rounds=1)["default_step_speedup"] > 0
-    assert 30 < default_model.validation(size, rows=1000, epochs=5, rounds=1)["validation_best_seen"] < 100
+    assert 30 < default_model.validation(size, rows=1000, epochs=5, rounds=1)["validation_seen_accuracy"] < 100
     assert default_model.prediction(size, rows=200, epochs=1, rounds=1)["prediction_speedup"] > 0
     assert default_model.whole_run(size, rows=200)["peak_gib"] > 0
     assert default_model.five_factors(3, rows=50)["five_factors_peak_gib"] > 0

@@ -41,4 +41,4 @@ def test_a_public_name_is_still_in_its_old_module(old):
 
 def test_old_paths_work_as_a_programs_first_imports():
     program = "import cocge_pyg.space; from cocge_pyg.runs import RunFolder; print(cocge_pyg.space.Pair, RunFolder)"
-    assert run_python("-c", program).stdout == "tuple[str, str] <class 'cocge_pyg.runs.folder.RunFolder'>\n"
+    assert run_python("-c", program).stdout == "tuple[str, ...] <class 'cocge_pyg.runs.folder.RunFolder'>\n"
