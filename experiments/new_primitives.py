@@ -11,6 +11,8 @@ from cocge_pyg.datasets import load_splits
 from cocge_pyg.scripting import parse_assignments
 
 HELD_OUT = 2
+# All of these photos show unseen pairs, and a run's own share would hardly ever let one win.
+UNSEEN_SHARE = 0.5
 
 
 def main() -> None:
@@ -28,7 +30,8 @@ def main() -> None:
             is_new = labels[factor].isin(new)
             config = Config.create("best", seed=seed, **parse_assignments(args.set))
             predictor = Predictor.load(
-                trained(replace(load_splits(labels[~is_new], config), source=args.data), config, args)
+                trained(replace(load_splits(labels[~is_new], config), source=args.data), config, args),
+                unseen_share=UNSEEN_SHARE,
             )
             predictor = predictor.extended(objects=new) if side else predictor.extended(states=new)
             rankings = [

@@ -36,7 +36,7 @@ def main() -> None:
         aucs.append(resampled_aucs(outcomes, samples))
         table.append(
             {"trained on": name}
-            | summary("predict", [found and found.pair.percent for found in deployed])
+            | summary("predict", [found.pair.percent for found in deployed if found])
             | summary("open_auc", [seed.auc(torch.arange(len(data))) for seed in outcomes])
             | {"gain_in_auc": interval(aucs[-1] - aucs[0]) if len(aucs) > 1 else ""}
         )

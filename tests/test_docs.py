@@ -104,4 +104,7 @@ def test_links_lead_somewhere():
             assert (path.parent / target).exists(), (path.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (path.parent / target).read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (path.name, anchor)
+                assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], (
+                    path.name,
+                    anchor,
+                )

@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 Images = str | Path | Iterable[str | Path]
 
 _IMAGES_AT_ONCE = 256
+_SHARE_FOR_NEW_NAMES = 0.25
 
 
 class Predictor:
@@ -286,6 +287,12 @@ class Predictor:
             cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]
             fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
             new.append(dict(zip(fresh, self._vectors(fresh, words, vectors), strict=True)) if fresh else {})
+        if any(new) and (self.unseen_share or 1) < _SHARE_FOR_NEW_NAMES:
+            logger.warning(
+                "A new name's pairs are unseen ones, of which the answers expect only %.0f%%, so it will seldom come "
+                "first. If many of your images show it, add --unseen-share 0.5.",
+                100 * (self.unseen_share or 1),
+            )
         return Predictor(with_primitives(self.checkpoint, new[0], new[1]), device=str(self._device))
 
     def _vectors(self, names: list[str], words: Sequence[str], given: Vectors | None) -> Tensor:

@@ -139,3 +139,9 @@ def test_a_loop_that_forgets_end_epoch_is_warned():
 def test_importing_prints_nothing():
     done = run_python("-c", "from cocge_pyg import Predictor")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize(("share", "warns"), [(0.02, True), (0.5, False)])
+def test_a_new_name_that_could_hardly_win_is_warned_of(own_run, share, warns, caplog):
+    Predictor.load(own_run, unseen_share=share).extended(states=["navy"])
+    assert ("will seldom come first" in caplog.text) == warns
