@@ -118,7 +118,7 @@ class FeatureDataset(_LabelledSplit):
     def __init__(
         self, data: DataSource, split: str = "train", config: Config | None = None, *, progress: bool = False
     ) -> None:
-        config = _or_default(config, data).updated(finetune=False)
+        config = _or_default(config, data)._frozen()
         splits, backbone, team = open_dataset(data, config), None, Team(device=choose_device(config.device))
         self._describe(splits, part := splits.split(split), splits.space(config.world), config.world)
         if part.features is None:

@@ -1,7 +1,10 @@
 """One process of test_distributed.py's job: it saves what each kind of shared work gives."""
 
+import os
 import sys
+from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
@@ -11,6 +14,7 @@ from cocge_pyg.backbones import load_backbone
 from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.nn import tiles
 from cocge_pyg.nn.batch_norm import share_batch_statistics
+from tests.backbones.test_transformers import saved
 from tests.helpers import figures, loss_and_gradients, make_batch, make_model, make_space, quick_config
 
 
@@ -77,6 +81,15 @@ def training(data, out, **settings):
     return [[row["loss"], row["auc"]] for row in figures(history)], evaluate(out, device="cpu").metrics.auc
 
 
+def tuning(data, out, team):
+    """Each rank has a cache of its own, and a batch that does not split evenly."""
+    torch.manual_seed(0)
+    saved("Dinov2", folder := out / f"vit-{team.rank}")
+    settings = {"tune_blocks": 1, "tune_epochs": 1, "tune_batch_size": 25, "tune_lr": 1e-3}
+    with chdir(folder), patch.dict(os.environ, COCGE_CACHE=str(folder / "cache")):
+        return training(data, out / "tuned", backbone=".", **settings)
+
+
 def results(data, out, team):
     return {
         "exact": step(team),
@@ -88,6 +101,7 @@ def results(data, out, team):
         "extraction": extraction(data, out, team),
         "frozen": training(data, out / "frozen"),
         "finetuned": training(data, out / "finetuned", finetune=True),
+        "tuned": tuning(data, out, team),
     }
 
 

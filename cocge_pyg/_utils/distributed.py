@@ -107,8 +107,29 @@ class Team:
         total: Tensor = _Sum.apply(tensor, self)
         return total
 
+    def interleave(self, mine: Tensor, total: int) -> Tensor:
+        """The ``total`` rows of which each process has its :meth:`share`. All must then compute the same loss."""
+        whole: Tensor = mine if self.size == 1 else _Interleave.apply(mine, total, self)
+        return whole
+
 
 ALONE = Team()
+
+
+class _Interleave(torch.autograd.Function):
+    """With the same loss everywhere, the gradient of a process's own rows needs no exchange."""
+
+    @staticmethod
+    def forward(ctx: Any, mine: Tensor, total: int, team: Team) -> Tensor:
+        ctx.rows = slice(team.rank, None, team.size)
+        whole = mine.new_zeros(total, mine.shape[1])
+        whole[ctx.rows] = mine
+        team.sum_([whole])
+        return whole
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient[ctx.rows], None, None
 
 
 class _Sum(torch.autograd.Function):

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import platform
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -12,8 +11,8 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from cocge_pyg._utils.kernels import QuickLinear
 from cocge_pyg._utils.storage import cache_root, write_atomically
 from cocge_pyg.backbones.backbone import Backbone
 from cocge_pyg.backbones.onnx_graph import PIXELS, backbone_graph, open_session, require_onnx
@@ -36,7 +35,7 @@ def engine(backbone: Backbone) -> Callable[[Tensor], Tensor]:
             [torch.from_numpy(session.run(None, {PIXELS: part.numpy()})[0]) for part in pixels.split(_CPU_BATCH_SIZE)]
         )
     on_cpu = backbone.device.type == "cpu"
-    kernels = _QuickKernels() if on_cpu else nullcontext()
+    kernels = QuickKernels() if on_cpu else nullcontext()
 
     @torch.no_grad()
     def run(pixels: Tensor) -> Tensor:
@@ -47,33 +46,21 @@ def engine(backbone: Backbone) -> Callable[[Tensor], Tensor]:
     return run
 
 
-class _QuickKernels(TorchFunctionMode):
-    """Sends linear layers to oneDNN, and resizes a position embedding once and not for every batch.
-
-    PyTorch's own choice for linear layers is MKL, which leaves half of an AMD processor's vector width unused.
-    """
+class QuickKernels(QuickLinear):
+    """Also resizes a position embedding once and not for every batch, so that embedding must not change."""
 
     def __init__(self) -> None:
         super().__init__()
-        usable = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
-        self._linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if usable else None
         self._resized: dict[object, Tensor] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is F.linear and self._linear is not None and len(args) == 3 and _is_plain_layer(*args[:2]):
-            return self._linear(*args, "none", [], "")
         if func is F.interpolate and isinstance(args[0]._base, nn.Parameter):
             key = args[0].data_ptr(), args[0].shape, args[0].stride(), repr((args[1:], kwargs))
             if key not in self._resized:
-                self._resized[key] = func(*args, **kwargs)
+                self._resized[key] = func(*args, **kwargs).detach()
             return self._resized[key].clone()
-        return func(*args, **kwargs)
-
-
-def _is_plain_layer(rows: Tensor, weight: Tensor) -> bool:
-    floats = rows.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return floats and rows.dim() >= 2 and weight.dim() == 2 and weight.is_contiguous()
+        return super().__torch_function__(func, types, args, kwargs)
 
 
 def _int8_session(backbone: Backbone) -> Any:

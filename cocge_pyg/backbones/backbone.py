@@ -61,9 +61,12 @@ class Backbone(nn.Module):
 
     def fingerprint(self) -> str:
         """Changes with the weights, the architecture, the preprocessing or the extraction; not with the name."""
+        return fingerprint(self.weights(), self._identity())
+
+    def _identity(self) -> list[object]:
         # transformers spells its arguments out differently from release to release; "source" stands for them.
         lasting = self.architecture | ({"arguments": None} if "source" in self.architecture else {})
-        return fingerprint(self.weights(), [lasting, self.preprocessing.to_record(), *self._unless_exact().values()])
+        return [lasting, self.preprocessing.to_record(), *self._unless_exact().values()]
 
     def weights(self, prefix: str = "") -> dict[str, Tensor]:
         """Under names that other releases of the network's library can read."""

@@ -33,6 +33,7 @@ _FLAGS = (
     "patience",
     "seed",
     "finetune",
+    "tune_blocks",
     "device",
 )
 
@@ -52,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
     parser.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
     parser.add_argument("--finetune", action="store_true", default=None, help="train the backbone too")
+    parser.add_argument("--tune-blocks", type=int, metavar="N", help="then also train a ViT's last N blocks")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -> None:
@@ -66,7 +68,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
     flags.add_label_reading(parser)
     flags.add_split_from(parser)
     parser.add_argument(
-        "--preset", help="best (default for own labels), none, or the paper's: ut-zappos, mit-states, cgqa"
+        "--preset", help="best (default for own labels), accurate, none, or the paper's: ut-zappos, mit-states, cgqa"
     )
     if words:
         parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")

@@ -21,6 +21,7 @@ from cocge_pyg._utils.typed import (
     PositiveFloat,
     PositiveInt,
     Range,
+    Rate,
     check_stored_names,
     coerce,
     storable,
@@ -92,6 +93,13 @@ class Config:
     backbone_lr: PositiveFloat = 5e-6
     weight_decay: NonNegativeFloat = 5e-5
 
+    tune_blocks: Count = 0
+    tune_epochs: PositiveInt = 2
+    tune_batch_size: PositiveInt = 32
+    tune_lr: PositiveFloat = 4e-5
+    tune_head_lr: PositiveFloat = 3e-4
+    tune_patch_dropout: Rate = 0.5
+
     device: str = "auto"
     path: ComputePath = "auto"
     backend: Backend = "csr"
@@ -123,6 +131,17 @@ class Config:
         self.execution()
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
+        if self.tune_blocks:
+            self._check_tuning()
+
+    def _check_tuning(self) -> None:
+        obstacles = {
+            "--finetune, which trains all blocks": self.finetune,
+            "--features, which has no backbone": self.features,
+            "extraction=int8, which cannot learn": self.extraction == "int8",
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise CocgeError(f"tune_blocks does not go with {obstacle}. Leave that out, or use --tune-blocks 0.")
 
     @classmethod
     def create(cls, preset: str | None = None, **settings: object) -> "Config":
@@ -131,8 +150,8 @@ class Config:
         What a model has registered, such as its learning rate, gives way only to a preset's values for that model.
 
         Args:
-            preset: ``best``, which the command line takes for your own labels; ``ut-zappos``, ``mit-states`` or
-                ``cgqa`` for the paper's settings; or ``none``.
+            preset: ``best``, which the command line takes for your own labels; ``accurate``, which also tunes the
+                backbone; ``ut-zappos``, ``mit-states`` or ``cgqa`` for the paper's settings; or ``none``.
             settings: General ones, or the model's own. Text is read as on the command line.
         """
         left_to_defaults = preset is None and "model" not in settings
@@ -210,6 +229,9 @@ class Config:
     def knowledge(self) -> Knowledge:
         return Knowledge(**{item.name: getattr(self, item.name) for item in fields(Knowledge)})
 
+    def _frozen(self) -> "Config":
+        return Config.from_record(self._values() | {"finetune": False, "tune_blocks": 0})
+
     def _label_form(self) -> LabelForm:
         return LabelForm(self.factors, self.partial, self.separator)
 
@@ -272,4 +294,5 @@ def _read_preset(name: str) -> dict[str, Any]:
     """
     if name not in list_presets():
         raise CocgeError(unknown("preset", name, list_presets()))
-    return dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))
+    preset = dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))
+    return _read_preset(preset.pop("extends")) | preset if "extends" in preset else preset

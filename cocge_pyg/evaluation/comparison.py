@@ -22,7 +22,7 @@ _SEED_PREFIX = "seed-"
 # These do not change the method whose figures are shown.
 _INCIDENTAL = {"seed", "split_seed", "refit", "device", "path", "backend", "tile", "memory_budget_mib"}
 # A reader must see a difference in these even between two models.
-_CONDITIONS = {"data", "world", "backbone", "finetune"}
+_CONDITIONS = {"data", "world", "backbone", "finetune", "tune_blocks"}
 _SETTINGS_IN_A_NAME = 3
 
 

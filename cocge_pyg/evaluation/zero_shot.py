@@ -56,7 +56,7 @@ def evaluate_zero_shot(
     encoder = TextEncoder(config.backbone).to(team.device)
     phrases = {name: plain_phrase(name, config.aliases) for name in (*space.states, *space.objects)}
     encoder.check_readable(list(phrases.values()))
-    inputs = split_inputs(dataset, part, backbone, config.updated(finetune=False), team, progress)
+    inputs = split_inputs(dataset, part, backbone, config._frozen(), team, progress)
     images = F.normalize(inputs.all_features(), dim=1)
 
     def texts(ids: Tensor) -> Tensor:

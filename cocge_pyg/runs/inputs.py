@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -11,6 +11,8 @@ from torch import Tensor
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.seeding import seeded
 from cocge_pyg.backbones import Backbone
+from cocge_pyg.backbones._blocks import LastBlocks
+from cocge_pyg.backbones._tokens import TokenCache
 from cocge_pyg.backbones.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset, Split
@@ -18,6 +20,7 @@ from cocge_pyg.data.images import check_images, pixel_batches
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.nn.execution import device_memory
 from cocge_pyg.runs.reading import open_dataset as open_dataset
+from cocge_pyg.runs.token_inputs import TokenInputs
 
 
 class Inputs(Protocol):
@@ -69,7 +72,7 @@ class ImageInputs:
                 torch.autocast(device.type, self.half_dtype, enabled=self.half_dtype is not None),
             ):
                 features = self.backbone(pixels).float()
-            yield features if self.team.size == 1 else _Gather.apply(features, len(batch), self.team)
+            yield self.team.interleave(features, len(batch))
 
     def all_features(self) -> Tensor:
         rows = [
@@ -88,22 +91,6 @@ class ImageInputs:
         part = copy(self)
         part.paths = self.paths[:: 1 + (len(self.paths) - 1) // most]
         return part
-
-
-class _Gather(torch.autograd.Function):
-    """Every process then computes the same loss, so the gradient of its own rows needs no exchange."""
-
-    @staticmethod
-    def forward(ctx: Any, mine: Tensor, total: int, team: Team) -> Tensor:
-        ctx.rows = slice(team.rank, None, team.size)
-        whole = mine.new_zeros(total, mine.shape[1])
-        whole[ctx.rows] = mine
-        team.sum_([whole])
-        return whole
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient[ctx.rows], None, None
 
 
 def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
@@ -127,4 +114,7 @@ def split_inputs(
     if config.finetune:
         check_images(paths)
         return ImageInputs(paths, backbone, config, team)
+    if config.tune_blocks:
+        blocks = LastBlocks(backbone, config.tune_blocks)
+        return TokenInputs(TokenCache(blocks).get(paths, progress=progress, team=team), blocks, config, team)
     return FrozenInputs(FeatureCache(backbone).get(paths, progress=progress, team=team), team)

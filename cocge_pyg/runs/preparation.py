@@ -65,10 +65,9 @@ def check_model_fits(dataset: Dataset, config: Config) -> None:
 
 
 def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
-    if config.finetune and min(config.batch_size, len(dataset.train)) < team.size:
-        raise CocgeError(
-            f"A batch of {config.batch_size} cannot be split over {team.size} processes. Raise batch_size."
-        )
+    for shares, setting in (config.finetune, "batch_size"), (config.tune_blocks, "tune_batch_size"):
+        if shares and min(size := getattr(config, setting), len(dataset.train)) < team.size:
+            raise CocgeError(f"A batch of {size} cannot be split over {team.size} processes. Raise {setting}.")
     check_model_fits(dataset, config)
     space = dataset.space(config.world)
     check_memory(space, team.device)
@@ -77,6 +76,8 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
         check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
     elif config.finetune:
         raise CocgeError("Given features have no backbone to fine-tune. Leave out --finetune.")
+    elif config.tune_blocks:
+        raise CocgeError("Given features have no backbone to tune. Use --tune-blocks 0.")
 
     words, sources = read_words(dataset, space, config)
     if dataset.train.features is None:

@@ -32,9 +32,15 @@ class Trainer:
         self.model.execution = self.config.execution(team)
         self.half_dtype = self.model.execution.half_dtype
         self.learners = nn.ModuleDict({"model": self.model})
-        groups = self.model.parameter_groups(self.config.lr)
         self.backbone_weights: list[nn.Parameter] = []
         self._backbone_names: dict[str, str] = {}
+        self.batch_size, self._rate_setting = self.config.batch_size, "lr"
+        self.optimizer = self._make_optimizer(checkpoint)
+        self._first_rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.half_dtype == torch.float16)
+
+    def _make_optimizer(self, checkpoint: Checkpoint) -> torch.optim.Optimizer:
+        groups = self.model.parameter_groups(self.config.lr)
         if self.config.finetune and checkpoint.backbone is not None:
             self.learners["backbone"] = checkpoint.backbone
             self.backbone_weights = list(checkpoint.backbone.parameters())
@@ -42,12 +48,10 @@ class Trainer:
                 f"backbone.{own}": f"backbone.{lasting}" for own, lasting in checkpoint.backbone.lasting_names().items()
             }
             groups.append({"params": self.backbone_weights, "lr": self.config.backbone_lr})
-            if team.size > 1:
-                share_batch_statistics(checkpoint.backbone, team)
+            if self.team.size > 1:
+                share_batch_statistics(checkpoint.backbone, self.team)
         # The fused optimiser also skips an overflowed float16 step without asking the host.
-        self.optimizer = torch.optim.Adam(groups, weight_decay=self.config.weight_decay, fused=True)
-        self._first_rates = [group["lr"] for group in groups]
-        self.scaler = torch.amp.GradScaler(team.device.type, enabled=self.half_dtype == torch.float16)
+        return torch.optim.Adam(groups, weight_decay=self.config.weight_decay, fused=True)
 
     def step(self, features: Tensor, labels: Tensor) -> Tensor:
         """One update. The loss stays on the device."""
@@ -66,7 +70,7 @@ class Trainer:
         self.learners.train()
         with seeded(derive_seed(self.config.seed, "epoch", epoch), device):
             order = torch.randperm(len(labels))
-            rows = list(order.split(self.config.batch_size))
+            rows = list(order.split(self.batch_size))
             # BatchNorm needs two samples, and every process needs one.
             if len(rows) > 1 and len(rows[-1]) < max(2, self.team.size):
                 rows[-2:] = [torch.cat(rows[-2:])]
@@ -76,11 +80,13 @@ class Trainer:
             for step, (features, target) in enumerate(
                 tqdm(batches, f"epoch {epoch}", len(rows), leave=False, disable=not progress)
             ):
-                self._set_rates((epoch - 1) * len(rows) + step, len(rows))
+                share = self._rate_share(epoch, step, len(rows))
+                for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
+                    group["lr"] = first * share
                 total += self.step(features, target) * len(target)
                 if step % _STEPS_BETWEEN_CHECKS == 0:
-                    _check_finite([total], epoch)
-            _check_finite([total, *self.learners.parameters()], epoch)
+                    self._check_finite([total], epoch)
+            self._check_finite([total, *self.learners.parameters()], epoch)
             self._check_scores(features, epoch)
             self.model.end_epoch()
         # GPU kernels may round differently from run to run, which would let the copies drift apart.
@@ -96,14 +102,14 @@ class Trainer:
             warnings.filterwarnings("ignore", ".*end_epoch")  # It is about to be called.
             scores = self.model.eval()(features, ids)
         self.model.train()
-        _check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
+        self._check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 
-    def _set_rates(self, step: int, steps_an_epoch: int) -> None:
+    def _rate_share(self, epoch: int, step: int, steps_an_epoch: int) -> float:
         """A small data set needs a number of steps to learn, and a large one a number of epochs."""
-        if self.config.lr_half_life is not None:
-            half_life = max(self.config.lr_half_life, _LEAST_HALF_LIFE_EPOCHS * steps_an_epoch)
-            for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
-                group["lr"] = first * 0.5 ** (step / half_life)
+        if self.config.lr_half_life is None:
+            return 1.0
+        half_life = max(self.config.lr_half_life, _LEAST_HALF_LIFE_EPOCHS * steps_an_epoch)
+        return float(0.5 ** (((epoch - 1) * steps_an_epoch + step) / half_life))
 
     def state(self) -> dict[str, Tensor]:
         """All that changes while training."""
@@ -128,10 +134,10 @@ class Trainer:
         names = {id(weight): self._stored(name) for name, weight in self.learners.named_parameters()}
         return [names[id(weight)] for group in self.optimizer.param_groups for weight in group["params"]]
 
-
-def _check_finite(tensors: Iterable[Tensor], epoch: int) -> None:
-    if not all(math.isfinite(float(tensor.detach().sum())) for tensor in tensors):
-        raise CocgeError(
-            f"Training diverged in epoch {epoch}: the loss or the scores became NaN or infinite. "
-            "Lower lr, raise temperature or set precision=float32, and train anew. A run keeps its earlier epochs."
-        )
+    def _check_finite(self, tensors: Iterable[Tensor], epoch: int) -> None:
+        if not all(math.isfinite(float(tensor.detach().sum())) for tensor in tensors):
+            raise CocgeError(
+                f"Training diverged in epoch {epoch}: the loss or the scores became NaN or infinite. "
+                f"Lower {self._rate_setting}, raise temperature or set precision=float32, and train anew. "
+                "A run keeps its earlier epochs."
+            )

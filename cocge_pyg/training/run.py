@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from cocge_pyg._utils.devices import choose_device
 from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg._utils.seeding import derive_seed
-from cocge_pyg._utils.storage import Record, fingerprint, pack, restoring, unpack, write_atomically
+from cocge_pyg._utils.storage import Record, fingerprint, restoring
+from cocge_pyg.backbones._blocks import LastBlocks
+from cocge_pyg.backbones._tokens import TokenCache
 from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config, warn_if_unlike_command_line, with_model_of
 from cocge_pyg.core.pair_prior import unseen_share_of
-from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
+from cocge_pyg.data.dataset import NO_VALIDATION, Dataset, Split
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest, candidate_mask
@@ -25,21 +26,19 @@ from cocge_pyg.inference.calibration import fit_temperature
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
-from cocge_pyg.runs.inputs import open_dataset, split_inputs
+from cocge_pyg.runs.inputs import Inputs, open_dataset, split_inputs
 from cocge_pyg.runs.preparation import untrained_checkpoint
 from cocge_pyg.training.callbacks import EpochCallback, EpochReport
 from cocge_pyg.training.log_rows import as_of, calibration_in, fitted_calibration, merit
 from cocge_pyg.training.off_topic import fit_detector
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.training.resuming import PLACES, save_state, saved_state
+from cocge_pyg.training.schedule import Schedule
+from cocge_pyg.training.tuning import Tuner
 
 logger = logging.getLogger(__name__)
 
-_STATE_KIND, _STATE_VERSION = "cocge training state", 2
 _FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
-_PLACES = ("features", "images", "split_from")
-# These say when to stop, where files lie and how to compute, but not what.
-_FREE_ON_RESUME = {"epochs", "patience", "max_minutes", "refit", "words", "skip_bad_rows", "unseen_share", *_PLACES}
-_FREE_ON_RESUME |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +75,7 @@ def train(
         config = folder.config() if config is None else with_model_of(folder.config(), config)
     elif config is None:
         config = Config.create(default_preset(data))
-    places = {name: place for name in _PLACES if (place := getattr(config, name)) is not None}
+    places = {name: place for name in PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.
     dataset = open_dataset(data, config, resumed=folder if resume else None)
@@ -96,12 +95,14 @@ def train(
         result = _Run(dataset, folder, config, team, resume=resume, progress=progress).finish(callbacks)
         if result.best["auc"] == 0:
             logger.warning("The validation AUC is 0: the model has not learnt to recognise unseen pairs.")
+        schedule = Schedule(config, history=result.history)
+        _warn_about_tuning(schedule)
         if config.refit:
             everything = dataset.merged()
             logger.info("Refitting on all %s images.", f"{len(everything.train):,}")
             if team.leads:
                 folder.refit.path.mkdir(exist_ok=True)
-            again = config.updated(epochs=result.best["epoch"], patience=None, max_minutes=None, refit=False)
+            again = schedule.for_refit()
             refit = _Run(everything, folder.refit, again, team, resume=True, progress=progress, follows=result.best)
             refit.finish(callbacks)
         return result
@@ -111,9 +112,20 @@ def default_preset(data: DataSource) -> str | None:
     return None if is_benchmark(data) else OWN_DATA_PRESET
 
 
+def _warn_about_tuning(schedule: Schedule) -> None:
+    if schedule.config.tune_blocks and not schedule.tuned_epochs:
+        logger.warning("max_minutes ended the run before any block was tuned. Raise it, and train with --resume.")
+    elif merit(frozen := max(schedule.history, key=merit)) > merit(schedule.best()):
+        logger.warning(
+            "The tuned model is kept, but the frozen epoch %s did better on validation data. "
+            "Tuning may not help on these photos: compare with a run that has --tune-blocks 0.",
+            frozen["epoch"],
+        )
+
+
 def _check_agreement(config: Config, team: Team) -> None:
     """Machines may keep their files in different places, but must otherwise train the same thing."""
-    settings = {name: value for name, value in config.to_dict().items() if name not in (*_PLACES, "words", "device")}
+    settings = {name: value for name, value in config.to_dict().items() if name not in (*PLACES, "words", "device")}
     digests = team.stack(torch.tensor(derive_seed(settings)))
     if (digests != digests[0]).any():
         raise CocgeError("The processes have different settings. Give all the same flags, also when you resume.")
@@ -135,7 +147,7 @@ class _Run:
     ) -> None:
         self.dataset, self.folder, self.config, self.team = dataset, folder, config, team
         self.progress, self.follows = progress and team.leads, follows
-        state = self._saved_state() if resume else None
+        state = saved_state(folder, config, team) if resume else None
         self.checkpoint = untrained_checkpoint(dataset, config, team)
         if state is not None and (backbone := self.checkpoint.backbone):  # A run goes on with the view it began with.
             backbone.preprocessing = replace(backbone.preprocessing, crop_mode=state[1].get("crop_mode", "center"))
@@ -151,16 +163,22 @@ class _Run:
                 f"The labels, images, word vectors, features or backbone have changed since {folder.path} was started. "
                 "Restore them, or choose another --out."
             )
+        if config.tune_blocks:  # First, since that also gives the frozen features.
+            paths = [path for split in (dataset.train, dataset.val, dataset.test) for path in dataset.paths(split)]
+            TokenCache(self._last_blocks()).get(paths, progress=self.progress, team=team)
+        first_stage = config.updated(tune_blocks=0)
         if follows is None:  # Only made ready, so that a corrupt test image shows now and not after training.
-            split_inputs(dataset, dataset.test, self.checkpoint.backbone, config, team, self.progress)
-            self.val_inputs = split_inputs(dataset, dataset.val, self.checkpoint.backbone, config, team, self.progress)
-        self.train_inputs = split_inputs(dataset, dataset.train, self.checkpoint.backbone, config, team, self.progress)
+            self._inputs(dataset.test, first_stage)
+        self._open_inputs(first_stage)
         self.model.observe(self.train_inputs.fixed_features(), self.train_labels)
-        self.history: list[Record] = []
+        self.schedule = Schedule(config, is_refit=follows is not None)
+        self.history = self.schedule.history
         if state is not None:
             with restoring(folder.state):
+                self.history += state[1]["history"]
+                if self.schedule.tuned_epochs:
+                    self._start_tuning()
                 self.trainer.load_state(state[0])
-                self.history = state[1]["history"]
             self._fit_detector()
             if team.leads:  # A kill may have come between the state and the files that follow from it.
                 self._publish()
@@ -172,9 +190,11 @@ class _Run:
     def finish(self, callbacks: Sequence[EpochCallback]) -> TrainingResult:
         if self.team.leads:
             self.folder.describe(self.config, self.dataset)
-            if not self._is_done():
+            if not self.schedule.is_done():
                 self.folder.reopen()
-        while not self._is_done():
+        while not self.schedule.is_done():
+            if self.schedule.tunes_next() and not isinstance(self.trainer, Tuner):
+                self._start_tuning()
             self.history.append(self._epoch(len(self.history) + 1))
             self._fit_detector()
             if self.team.leads:
@@ -185,38 +205,40 @@ class _Run:
                     callback(self._epoch_report())
         if self.team.leads:
             context = {} if self.follows else {"split": "val", "world": self.config.world}
-            kept = {name: value for name, value in self._best().items() if name != "seconds"}
+            kept = {name: value for name, value in self.schedule.best().items() if name != "seconds"}
             self.folder.finish({**context, "epochs_trained": len(self.history), **kept})
-        return TrainingResult(folder=self.folder.path, history=self.history, best=self._best())
+        return TrainingResult(folder=self.folder.path, history=self.history, best=self.schedule.best())
+
+    def _inputs(self, split: Split, config: Config) -> Inputs:
+        return split_inputs(self.dataset, split, self.checkpoint.backbone, config, self.team, self.progress)
+
+    def _open_inputs(self, config: Config) -> None:
+        if self.follows is None:
+            self.val_inputs = self._inputs(self.dataset.val, config)
+        self.train_inputs = self._inputs(self.dataset.train, config)
+
+    def _last_blocks(self) -> LastBlocks:
+        assert self.checkpoint.backbone is not None
+        return LastBlocks(self.checkpoint.backbone, self.config.tune_blocks)
+
+    def _start_tuning(self) -> None:
+        blocks = self._last_blocks()
+        if self.config.tune_patch_dropout and not blocks.takes_some_tokens():
+            logger.info("The blocks of %s need all patches, so none are dropped.", blocks.backbone.name)
+        self.trainer = Tuner(self.checkpoint, blocks, self.team, self.schedule.first_epochs)
+        self._open_inputs(self.config)
+        for row in self.history:
+            row.setdefault("tuned", 0)
 
     def _save_state(self) -> None:
         record = {"config": self.config.to_record(), "inputs": self.inputs_digest, "history": self.history}
         if (backbone := self.checkpoint.backbone) and backbone.preprocessing.crop_mode != "center":
             record["crop_mode"] = backbone.preprocessing.crop_mode
-        write_atomically(
-            self.folder.state, pack(self.trainer.state(), record, kind=_STATE_KIND, version=_STATE_VERSION)
-        )
-
-    def _saved_state(self) -> tuple[dict[str, Tensor], Record] | None:
-        path = self.folder.state
-        # An empty file is damaged, and must not pass for a run that has not started.
-        saved = self.team.leaders_bytes((path.read_bytes() or b" ") if self.team.leads and path.exists() else b"")
-        if not saved:
-            return None
-        tensors, record = unpack(saved, source=path, kind=_STATE_KIND, version=_STATE_VERSION)
-        with restoring(path):
-            old, new = Config.from_record(record["config"]).to_dict(), self.config.to_dict()
-        for name in new:
-            if name not in _FREE_ON_RESUME and old.get(name) != new[name]:
-                raise CocgeError(
-                    f"{self.folder.path} was trained with {name}={old.get(name)!s:.80}, not {new[name]!s:.80}. "
-                    "Resume with the same settings, or choose another --out."
-                )
-        return tensors, record
+        save_state(self.folder, self.trainer.state(), record)
 
     def _check_kept_model(self) -> None:
         """The state holds only the last epoch, so an earlier best one cannot be written again."""
-        best, model = self._best(), self.folder.model
+        best, model = self.schedule.best(), self.folder.model
         if best is not self.history[-1] and not (model.exists() and Checkpoint.load(model).epoch == best["epoch"]):
             raise CocgeError(
                 f"{model} does not hold the best epoch, {best['epoch']}. Restore it from a copy, or use --overwrite."
@@ -239,7 +261,8 @@ class _Run:
         figures = self._validate() if self.follows is None else calibration_in(self.follows)
         # All processes must agree on the time, since it can end the run.
         seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)
-        return {"epoch": epoch, "loss": loss, **figures, "seconds": seconds}
+        stage = {"tuned": 1} if isinstance(self.trainer, Tuner) else {}
+        return {"epoch": epoch, "loss": loss, **figures, "seconds": seconds, **stage}
 
     def _validate(self) -> Record:
         features, labels = self.val_inputs.all_features(), self.val_labels.to(self.team.device)
@@ -253,7 +276,7 @@ class _Run:
         figures |= {"threshold": threshold, "calibration_temperature": None}
         if share is not None:
             figures |= {"calibration_bias": None, "unseen_share": share}
-        if self.history and merit(figures) <= merit(self._best()):
+        if not self.schedule.would_keep(figures):
             return figures
         if share is not None:
             return figures | fitted_calibration(contest, features, labels, share)
@@ -265,12 +288,12 @@ class _Run:
         if self.config.unseen_share is not None:
             return self.config.unseen_share
         if self.history:
-            return self._best().get("unseen_share")
+            return self.schedule.best().get("unseen_share")
         return unseen_share_of(self.model.space, self.train_labels)
 
     def _recalibrate(self) -> None:
         """Fit the kept model's probabilities again, if the run is resumed with another unseen share."""
-        best, share = self._best(), self.follows.get("unseen_share") if self.follows else self._unseen_share()
+        best, share = self.schedule.best(), self.follows.get("unseen_share") if self.follows else self._unseen_share()
         if share is None or share == best.get("unseen_share"):
             return
         if self.team.size > 1:
@@ -281,33 +304,22 @@ class _Run:
         else:
             contest = Contest.among(kept.model, self.candidates)
             contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
-            best |= fitted_calibration(
-                contest, self.val_inputs.all_features(), self.val_labels.to(self.team.device), share
-            )
+            # The backbone may have learnt on since the kept epoch.
+            inputs = split_inputs(self.dataset, self.dataset.val, kept.backbone, self.config, self.team, self.progress)
+            best |= fitted_calibration(contest, inputs.all_features(), self.val_labels.to(self.team.device), share)
         # The model first: after a kill, the state still asks for all of this again.
         as_of(best, kept).save(self.folder.model)
         self._save_state()
         self.folder.write_log(self.history)
 
-    def _best(self) -> Record:
-        return self.history[-1] if self.follows else max(self.history, key=merit)
-
-    def _is_done(self) -> bool:
-        epochs, patience = len(self.history), self.config.patience
-        minutes = sum(row["seconds"] for row in self.history) / 60
-        return (
-            epochs >= self.config.epochs
-            or (epochs > 0 and patience is not None and epochs - self._best()["epoch"] >= patience)
-            or (self.config.max_minutes is not None and minutes >= self.config.max_minutes)
-        )
-
     def _fit_detector(self) -> None:
         """For an epoch that is kept. Frozen features need it only once."""
-        if self.history[-1] is self._best() and (self.config.finetune or self.checkpoint.off_topic is None):
+        learns = self.config.finetune or self.schedule.tuned_epochs
+        if self.schedule.keeps_last() and (learns or self.checkpoint.off_topic is None):
             self.checkpoint.off_topic = fit_detector(self.train_inputs, None if self.follows else self.val_inputs)
 
     def _publish(self) -> None:
-        if self.history[-1] is self._best():
+        if self.schedule.keeps_last():
             as_of(self.history[-1], self.checkpoint).save(self.folder.model)
         self.folder.write_log(self.history)
 
@@ -318,8 +330,8 @@ class _Run:
             figures=dict(last),
             model=self.model.eval(),
             folder=self.folder.path,
-            is_best=last is self._best(),
-            is_last=self._is_done(),
+            is_best=self.schedule.keeps_last(),
+            is_last=self.schedule.is_done(),
             is_refit=self.follows is not None,
         )
 
@@ -327,9 +339,9 @@ class _Run:
         last = self.history[-1]
         figures = "  ".join(f"{name} {last[name]:.2f}" for name in _FIGURES if last.get(name) is not None)
         parts = [
-            f"epoch {last['epoch']}/{self.config.epochs}",
+            self.schedule.position(),
             f"loss {last['loss']:.4f}",
             figures and f"val {figures}",
         ]
-        parts += [f"{last['seconds']:.1f} s", "(kept)" if figures and last is self._best() else ""]
+        parts += [f"{last['seconds']:.1f} s", "(kept)" if figures and self.schedule.keeps_last() else ""]
         logger.info("%s", "  ".join(filter(None, parts)))

@@ -18,6 +18,7 @@ from tests.helpers import QUICK_FLAGS, figures, run_python
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
 TORCHRUN += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m"]
+RUNS = ("frozen", "finetuned", "tuned")
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +30,10 @@ def outcomes(shapes, tmp_path_factory):
     return team_job.results(shapes, tmp_path_factory.mktemp("alone"), ALONE), ranks
 
 
-@pytest.mark.parametrize("work", ["exact", "sampled", "metrics", "merged_metrics", "batch_norm", "frozen", "finetuned"])
+@pytest.mark.parametrize("work", ["exact", "sampled", "metrics", "merged_metrics", "batch_norm", *RUNS])
 def test_every_rank_gets_what_one_process_gets(work, outcomes):
     alone, ranks = outcomes
-    tolerance = 1e-4 if work in ("frozen", "finetuned") else 1e-9  # Whole runs are in float32.
+    tolerance = 1e-4 if work in RUNS else 1e-9  # Whole runs are in float32.
     for rank in ranks:
         assert_close(rank[work], alone[work], rtol=tolerance, atol=tolerance)
 
