@@ -21,7 +21,7 @@ ROWS: dict[str, dict[str, object]] = {
 }
 PAPERS = {"CompCos": "compcos", "the paper's Co-CGE": "cocge"}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}
-ZERO_SHOT = {"backbone": "google/siglip-base-patch16-224", "preprocessing": "backbone", "image_size": 160}
+ZERO_SHOT = {"backbone": "google/siglip-base-patch16-224", "preprocessing": "backbone", "image_size": 224}
 
 Figures = dict[tuple[str, World], Metrics]
 
@@ -50,11 +50,11 @@ def main() -> None:
     parser.add_argument("--splits", nargs="+", default=["val", "test"], help="val alone, while you choose settings")
     parser.add_argument("--zero-shot", action="store_true", help="add SigLIP without training, on the last split")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
-    parser.add_argument("--rows", nargs="+", choices=[*ROWS, *PAPERS], help="measure only these, and keep the others")
+    parser.add_argument("--rows", nargs="*", choices=[*ROWS, *PAPERS], help="measure only these, and keep the others")
     args = parser.parse_args()
     rows, results = configs(parse_assignments(args.set)), dict[str, list[Figures]]()
     late: dict[str, list[float]] = {}
-    for name in args.rows or rows:
+    for name in rows if args.rows is None else args.rows:
         runs = all_trained(args.data, [rows[name].updated(seed=seed) for seed in args.seeds], args)
         # The kept epoch is the luckiest on validation data, which flatters a noisy recipe.
         late[name] = [mean(row["auc"] for row in read_log(run)[-5:]) for run in runs]
@@ -73,7 +73,7 @@ def main() -> None:
             line |= summary("_".join(cell), [figures[cell].auc for figures in seeds if cell in figures])
         table.append(line)
     caption = "AUC. Training and the choice of the epoch are in the open world."
-    write_table(args.out / "best.csv", table, caption=caption, keep_others=bool(args.rows))
+    write_table(args.out / "best.csv", table, caption=caption, keep_others=args.rows is not None)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,11 @@ class Outcomes:
         metric.update(self.scores[rows], self.target[rows])
         return metric.compute().auc or 0.0
 
+    def accuracy(self, bias: float) -> float:
+        """Top-1 in percent, with ``bias`` added to the unseen pairs."""
+        answers = (self.scores + torch.tensor([0, 0, bias, bias])).argmax(dim=1)
+        return 100 * float((answers == self.target).double().mean())
+
 
 def true_ids(data: FeatureDataset) -> Tensor:
     """``[N, M]``: the ids of each sample's true pairs, filled up with -1."""
@@ -52,6 +57,8 @@ def true_ids(data: FeatureDataset) -> Tensor:
 
 def photos_of(table: Path, images: Sequence[Path]) -> list[str]:
     """The table's group for each of the ``images``; without that column, each image is a photo of its own."""
+    if table.is_dir():
+        return [*map(str, images)]
     labels = pd.read_csv(table, dtype=str, keep_default_na=False)
     paths = [(table.parent / image).resolve() for image in labels["image"]]
     photo = dict(zip(paths, labels.get("group", labels["image"]), strict=True))

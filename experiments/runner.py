@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import re
+import shutil
 import statistics
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -59,8 +60,11 @@ def _imported(source: str) -> str:
     return source
 
 
-def trained(data: Path | Splits, config: Config, args: argparse.Namespace) -> Path:
-    """The folder of the run with these settings and this code, which is trained or resumed unless it has finished."""
+def trained(data: Path | Splits, config: Config, args: argparse.Namespace, start_from: Path | None = None) -> Path:
+    """The folder of the run with these settings and this code, which is trained or resumed unless it has finished.
+
+    ``start_from`` is a run that stopped earlier on the same way, and whose epochs so need not be trained again.
+    """
     root = (data if isinstance(data, Path) else data.source).resolve()
     identity = hashlib.sha256(json.dumps([str(root), config.to_dict()], sort_keys=True).encode())
     if isinstance(data, Splits):
@@ -69,6 +73,10 @@ def trained(data: Path | Splits, config: Config, args: argparse.Namespace) -> Pa
             identity.update(data.train.features.numpy().tobytes())
     name = f"{root.name}-{config.model}-{config.world}-seed{config.seed}-{identity.hexdigest()[:10]}"
     folder = kept_folder(name, code_fingerprint(config), "result.json", args)
+    if start_from is not None and not folder.exists():
+        copy = folder.with_suffix(".partial")
+        shutil.copytree(start_from, copy, ignore=shutil.ignore_patterns("result.json"), dirs_exist_ok=True)
+        copy.rename(folder)
     if not (folder / "result.json").exists():
         train(data, folder, config, resume=True, progress=sys.stderr.isatty())
     return folder

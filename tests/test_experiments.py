@@ -12,6 +12,7 @@ import torch
 from cocge_pyg import Checkpoint, evaluate
 from cocge_pyg.datasets import FeatureDataset, load_splits
 from cocge_pyg.runs.folder import RunFolder
+from tests.backbones.test_transformers import saved
 
 FOLDER = Path(__file__).parents[1] / "experiments"
 ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}
@@ -139,11 +140,27 @@ def test_the_bootstrap_keeps_the_protocols_auc_and_draws_whole_photos(own_run, m
 
     data, expected = FeatureDataset.of_run(own_run), evaluate(own_run).metrics.auc
     assert expected > 0
-    assert Outcomes(Checkpoint.load(own_run).model, data).auc(torch.arange(len(data))) == pytest.approx(expected)
+    checkpoint = Checkpoint.load(own_run)
+    outcomes = Outcomes(checkpoint.model, data)
+    assert outcomes.auc(torch.arange(len(data))) == pytest.approx(expected)
+    assert outcomes.accuracy(checkpoint.bias) == pytest.approx(evaluate(own_run).deployed.pair.percent)
     counts = torch.stack([rows.bincount(minlength=4) for rows in resamples("abac", 20)])
     assert torch.equal(counts[:, 0], counts[:, 2])
     assert (counts[:, 1:].sum(dim=1) == 3).all()
     assert counts.max() > 1
+
+
+def test_tuning_is_compared_with_its_own_frozen_start(shapes, tmp_path, monkeypatch):
+    saved("Dinov2", tmp_path / "vit")
+    settings = [f"backbone={tmp_path / 'vit'}", "tune_blocks=1", "tune_epochs=1", "epochs=2"]
+    flags = ["--data", shapes, "--runs", tmp_path / "runs", "--out", tmp_path, "--seeds", 0, "--resamples", 3]
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", ["tuning", *map(str, flags), *(f"--set={s}" for s in settings)])
+    runpy.run_path(str(FOLDER / "tuning.py"), run_name="__main__")
+    runs = sorted((tmp_path / "runs").iterdir(), key=lambda run: len(RunFolder(run).read_log()))
+    for run, row in zip(runs, csv.DictReader((tmp_path / "tuning.csv").read_text().splitlines()), strict=True):
+        assert float(row["test_closed"]) == pytest.approx(evaluate(run, world="closed").metrics.auc, abs=0.01)
+    assert [row["tuned"] for row in RunFolder(runs[1]).read_log()] == [0, 0, 1]
 
 
 def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch):
