@@ -6,6 +6,8 @@ import json
 import sys
 from pathlib import Path
 
+import torch
+from bootstrap import interval, resamples
 from runner import argument_parser, kept_folder, run_script, write_table
 
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
@@ -38,7 +40,8 @@ ROWS = [
     ("attention", "cider", 0),
     ("attention", "cider+disc", 1),
 ]
-LOOK_ALIKES = 6
+LOOK_ALIKES, RESAMPLES = 6, 1000
+GAINS = ("second_accuracy", "second_accuracy_five")
 
 
 def trained(data: Path, config: CaptionConfig, args: argparse.Namespace, start_from: Path | None) -> Path:
@@ -61,6 +64,13 @@ def look_alikes(plain: CaptionEvaluation, telling: CaptionEvaluation) -> list[di
     ]
 
 
+def gain(result: CaptionEvaluation, plain: CaptionEvaluation, figure: str) -> str:
+    """In points, with the 95% interval of a paired bootstrap over the images."""
+    gains = 100 * (torch.tensor(result.by_image[figure]) - torch.tensor(plain.by_image[figure]))
+    samples = resamples([str(pair.image) for pair in result.pairs], RESAMPLES)
+    return f"{gains.mean():+.2f} ({interval(torch.stack([gains[rows].mean() for rows in samples]))})"
+
+
 def main() -> None:
     parser = argument_parser(__doc__, data="Karpathy's dataset_flickr8k.json, beside its images", several=False)
     parser.add_argument("--split", choices=["val", "test"], default="test", help="val, while you choose settings")
@@ -75,6 +85,9 @@ def main() -> None:
         result = evaluate_captions(runs[-1], split=args.split, pairs_from=runs[0], device=base.device)
         results[captioner, objective, weight] = result
         figures = {name: f"{value:.4g}" for name, value in result.figures.items()}
+        for name in GAINS:
+            is_rival = objective == "cider+disc"
+            figures[f"{name}_gain"] = gain(result, results[captioner, "cider", 0], name) if is_rival else ""
         table.append({"captioner": captioner, "objective": objective, "lambda": str(weight or ""), **figures})
     human = {name: f"{value:.4g}" for name, value in result.references.items()}
     table.append(dict.fromkeys(table[0], "") | {"captioner": "references"} | human)

@@ -1,7 +1,7 @@
 """The preset accurate, beside the same runs before their blocks were tuned."""
 
 import logging
-from dataclasses import replace
+from copy import copy
 from pathlib import Path
 from statistics import mean
 
@@ -19,7 +19,9 @@ WORLDS: tuple[World, ...] = ("open", "closed")
 def outcomes(run: Path, closed: FeatureDataset, split: str) -> dict[World, Outcomes]:
     """The features pass through the tuned blocks once, for both worlds. ``closed`` has that world's candidates."""
     model, data = Checkpoint.load(run).model, FeatureDataset.of_run(run, split, world="open")
-    return {"open": Outcomes(model, data), "closed": Outcomes(model, replace(data, candidates=closed.candidates))}
+    narrowed = copy(data)
+    narrowed.candidates = closed.candidates
+    return {"open": Outcomes(model, data), "closed": Outcomes(model, narrowed)}
 
 
 def compared(stages: dict[str, list[Path]], table: Path, split: str, draws: int) -> dict[str, dict[str, object]]:

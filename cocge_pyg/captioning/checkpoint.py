@@ -1,5 +1,6 @@
 """A trained captioner with all that is needed to use it, in one file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -16,7 +17,7 @@ from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.runs.checkpoint import model_file
 
-_KIND, _VERSION = "cocge captioner", 1
+_KIND, _VERSION = "cocge captioner", 2
 IMAGES_AT_ONCE = 128
 
 
@@ -26,14 +27,17 @@ class CaptionCheckpoint(nn.Module):
     Attributes:
         judge: Gives the reward. ``second_judge`` is trained apart, and only evaluates.
         mle: The captioner before fine-tuning, whose captions decide which pairs of images are hard.
+        open_words: With ``block_loops``, no caption ends on one of these.
     """
 
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, config: CaptionConfig, vocabulary: Vocabulary, backbone: RegionBackbone) -> None:
+    def __init__(
+        self, config: CaptionConfig, vocabulary: Vocabulary, backbone: RegionBackbone, open_words: Sequence[str] = ()
+    ) -> None:
         super().__init__()
-        self.config, self.vocabulary, self.backbone = config, vocabulary, backbone
+        self.config, self.vocabulary, self.backbone, self.open_words = config, vocabulary, backbone, open_words
         sizes, cpu = (backbone.shape[1], len(vocabulary)), torch.device("cpu")
         self.register_buffer("mean", torch.zeros(backbone.shape))
         self.register_buffer("deviation", torch.ones(backbone.shape))
@@ -59,16 +63,18 @@ class CaptionCheckpoint(nn.Module):
 
     def captions(self, features: Tensor, *, beam: int | None = None, before_tuning: bool = False) -> Tensor:
         """The best readable caption ``[N, max_words]`` for each of the backbone's rows."""
-        model, width = self.mle if before_tuning else self.captioner, beam or self.config.beam
-        return torch.cat(
-            [
-                beam_search(model, self.standardised(part), self.config.max_words, width, readable=True)[0][:, 0]
-                for part in features.split(IMAGES_AT_ONCE)
-            ]
-        )
+        parts, width = features.split(IMAGES_AT_ONCE), beam or self.config.beam
+        return torch.cat([self.search(self.standardised(part), width, 1, before_tuning)[0][:, 0] for part in parts])
+
+    def search(self, inputs: Tensor, width: int, keep: int, before_tuning: bool = False) -> tuple[Tensor, Tensor]:
+        """:func:`beam_search` on standardised ``inputs``, under the run's rules."""
+        model = self.mle if before_tuning else self.captioner
+        is_open = self.vocabulary.mask(self.open_words).to(inputs.device) if self.config.block_loops else None
+        return beam_search(model, inputs, self.config.max_words, width, keep=keep, readable=True, is_open=is_open)
 
     def save(self, path: Path) -> None:
         record = {"config": self.config.to_dict(), "words": self.vocabulary.words, "backbone": self.backbone.describe()}
+        record["open_words"] = self.open_words
         tensors = _without_backbone(self.state_dict()) | self.backbone.weights(prefix="backbone.")
         write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))
 
@@ -79,7 +85,8 @@ class CaptionCheckpoint(nn.Module):
         with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
             config = CaptionConfig.from_record(record["config"])
             backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
-            loaded = cls(config, Vocabulary(record["words"]), RegionBackbone(backbone, config.grid))
+            regions = RegionBackbone(backbone, config.grid)
+            loaded = cls(config, Vocabulary(record["words"]), regions, record.get("open_words", ()))
             loaded.load_state_dict(_without_backbone(tensors) | backbone.state_dict(prefix="backbone."))
         return loaded
 

@@ -52,6 +52,7 @@ class CaptionConfig:
     seed: Count = 0
 
     beam: PositiveInt = 2
+    block_loops: bool | None = None
     device: str = "auto"
 
     def __post_init__(self) -> None:

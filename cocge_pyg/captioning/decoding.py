@@ -7,7 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.captioning.captioners import Captioner
+from cocge_pyg.captioning.loops import faulty_next
 from cocge_pyg.captioning.tokens import EOS, UNKNOWN, token_mask
+
+# Finite, so that a tiny vocabulary that allows no faultless caption still gives one.
+FAULT_COST = 1e4
 
 
 def log_likelihood(model: Captioner, features: Tensor, captions: Tensor, own_words: float = 0.0) -> Tensor:
@@ -72,11 +76,19 @@ def _draw(log_probabilities: Tensor) -> Tensor:
 
 @torch.no_grad()
 def beam_search(
-    model: Captioner, features: Tensor, max_words: int, width: int, *, keep: int = 1, readable: bool = False
+    model: Captioner,
+    features: Tensor,
+    max_words: int,
+    width: int,
+    *,
+    keep: int = 1,
+    readable: bool = False,
+    is_open: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The ``keep`` best finished captions ``[B, keep, max_words]``, and their summed log-probabilities ``[B, keep]``.
 
     Where fewer finish, the other scores are -inf. ``readable`` rules out ``UNKNOWN`` and the empty caption.
+    With ``is_open [V]``, a repeated trigram and an end on one of those words each cost ``FAULT_COST``.
     """
     images, device = len(features), features.device
     state, scores = model.begin(features), features.new_zeros(images, 1)
@@ -89,6 +101,8 @@ def beam_search(
         chances = model.log_probabilities(state[0])
         if readable:
             chances[:, [UNKNOWN] if place else [UNKNOWN, EOS]] = -math.inf
+        if is_open is not None:
+            chances -= FAULT_COST * faulty_next(prefixes.flatten(0, 1)[:, :place], is_open, place == max_words - 1)
         beams, size = scores.shape[1], chances.shape[1]
         scores, chosen = (
             (scores[..., None] + chances.view(images, beams, size)).flatten(1).topk(min(width, beams * size))

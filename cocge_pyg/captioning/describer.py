@@ -12,7 +12,7 @@ from torch import Tensor
 from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.backbones.features import BATCH_SIZE, extract_features, readable_features
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
-from cocge_pyg.captioning.decoding import beam_search
+from cocge_pyg.captioning.decoding import FAULT_COST
 from cocge_pyg.data.images import expand_images
 
 _CANDIDATES = 20
@@ -76,11 +76,10 @@ class Describer:
     def _telling(self, features: Tensor, other: Tensor, width: int) -> Tensor:
         networks = self._networks
         inputs, judge = networks.standardised(features), networks.judge
-        found, scores = beam_search(
-            networks.captioner, inputs, networks.config.max_words, width, keep=width, readable=True
-        )
+        found, scores = networks.search(inputs, width, width)
         texts = judge.embed_captions(found.flatten(0, 1)).unflatten(0, scores.shape)
         contrast = judge.embed_images(inputs) - judge.embed_images(networks.standardised(other))
         contrast *= contrast.norm(dim=1, keepdim=True) > 1e-4  # Against itself, an image gets its likeliest caption.
-        gains = (texts * contrast[:, None]).sum(dim=2).masked_fill(scores.isinf(), -math.inf)
+        is_faulty = scores < scores[:, :1] - FAULT_COST / 2
+        gains = (texts * contrast[:, None]).sum(dim=2).masked_fill(is_faulty, -math.inf)
         return found[torch.arange(len(found), device=found.device), gains.argmax(dim=1)]

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -11,12 +12,13 @@ from torch import Tensor
 from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.judge import Judge
+from cocge_pyg.captioning.loops import open_words, repeats_a_trigram
 from cocge_pyg.captioning.metrics import caption_metrics, check_tools
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.tokens import Words
 from cocge_pyg.errors import CocgeError
 
-_HARD_SHARE = 0.2
+_HARD_SHARE, _NEIGHBOURS = 0.2, 5
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,20 @@ class ImagePair:
 
 @dataclass(frozen=True)
 class CaptionEvaluation:
-    """``figures`` are for the generated captions; ``references`` has the accuracies of the data's own."""
+    """What was measured on a ``split``.
+
+    Attributes:
+        figures: For the generated captions.
+        references: The accuracies and the faults of the data's own captions.
+        by_image: Each image's part in the accuracies, from 0 to 1, in the order of ``pairs``. Two runs on the same
+            images can so be compared with a paired test.
+    """
 
     split: str
     figures: dict[str, float]
     references: dict[str, float]
     pairs: tuple[ImagePair, ...]
+    by_image: dict[str, list[float]] = field(default_factory=dict)
 
 
 def evaluate_captions(
@@ -68,11 +78,14 @@ def evaluate_captions(
     networks, part = task.networks, task.split
     own = torch.arange(len(part))
     references = networks.vocabulary.encode(part.all_captions, networks.config.max_words)
+    owners = own.repeat_interleave(torch.tensor(part.counts))
+    wins, figures = task.wins(task.tokens, own), caption_metrics(task.captions, part, meteor=meteor, spice=spice)
     return CaptionEvaluation(
         split=split,
-        figures=caption_metrics(task.captions, part, meteor=meteor, spice=spice) | task.accuracies(task.tokens, own),
-        references=task.accuracies(references, own.repeat_interleave(torch.tensor(part.counts))),
+        figures=figures | task.accuracies(wins, own) | task.faults(task.captions),
+        references=task.accuracies(task.wins(references, owners), owners) | task.faults(part.all_captions),
         pairs=task.pairs(),
+        by_image={name: values.tolist() for name, values in wins.items()},
     )
 
 
@@ -91,6 +104,7 @@ class PairTask:
     ) -> None:
         data, place = CaptionFolder(run).data(images), choose_device(device)
         self.split, self.paths = data.split(split), data.paths(split)
+        self._open_words = set(open_words(data.split("train").all_captions))
         if len(self.split) < 2:
             raise CocgeError(f"{run} has fewer than two {split} images. Choose another --split.")
         self.networks = CaptionCheckpoint.load(run).to(place)
@@ -104,7 +118,8 @@ class PairTask:
             other = CaptionCheckpoint.load(pairs_from).to(place)
             features = other.backbone.cached_features(self.paths, progress)
             captions = other.vocabulary.decode(other.captions(features, before_tuning=True))
-        self.distractors = nearest_others(features[:, 0])
+        self.neighbours = nearest_others(features[:, 0], min(_NEIGHBOURS, len(features) - 1))
+        self.distractors = self.neighbours[:, 0]
         self.hard = hard_pairs(captions, self.distractors)
 
     def pairs(self) -> tuple[ImagePair, ...]:
@@ -113,30 +128,41 @@ class PairTask:
             ImagePair(path, self.paths[other], hard, *map(" ".join, texts)) for path, other, hard, *texts in rows
         )
 
-    def accuracies(self, captions: Tensor, owner: Tensor) -> dict[str, float]:
-        """By both judges, on all pairs and on the hard ones, for ``captions [M, T]`` of the images ``owner [M]``."""
-        figures: dict[str, float] = {}
+    def wins(self, captions: Tensor, owner: Tensor) -> dict[str, Tensor]:
+        """``[M]`` by each judge, for ``captions [M, T]`` of the images ``owner [M]``."""
+        wins = {}
         for name, judge in ("accuracy", self.networks.judge), ("second_accuracy", self.networks.second_judge):
-            wins = self._wins(judge, captions, owner)
-            figures |= {name: 100 * float(wins.mean()), f"{name}_hard": 100 * float(wins[self.hard[owner]].mean())}
-        return figures
+            against_each = self._wins(judge, captions, owner)
+            wins |= {name: against_each[:, 0], f"{name}_five": against_each.mean(dim=1)}
+        return wins
+
+    def accuracies(self, wins: dict[str, Tensor], owner: Tensor) -> dict[str, float]:
+        hard = {f"{name}_hard": wins[name][self.hard[owner]] for name in ("accuracy", "second_accuracy")}
+        return {name: 100 * float(values.mean()) for name, values in sorted((wins | hard).items())}
+
+    def faults(self, captions: Sequence[Words]) -> dict[str, float]:
+        return {
+            "repeats": 100 * fmean(map(repeats_a_trigram, captions)),
+            "open_endings": 100 * fmean(not self._open_words.isdisjoint(words[-1:]) for words in captions),
+        }
 
     @torch.no_grad()
     def _wins(self, judge: Judge, captions: Tensor, owner: Tensor) -> Tensor:
+        """``[M, K]``: whether a caption fits its image better than each of that image's neighbours."""
         parts = self.features.split(IMAGES_AT_ONCE)
         images = torch.cat([judge.embed_images(self.networks.standardised(part)) for part in parts])
         texts = torch.cat([judge.embed_captions(part.to(images.device)) for part in captions.split(IMAGES_AT_ONCE)])
-        return (((images[owner] - images[self.distractors[owner]]) * texts).sum(dim=1) > 0).double().cpu()
+        gaps = [((images[owner] - images[others]) * texts).sum(dim=1) for others in self.neighbours[owner].T]
+        return (torch.stack(gaps, dim=1) > 0).double().cpu()
 
 
-def nearest_others(features: Tensor) -> Tensor:
-    """``[N, F]`` -> ``[N]``: each row's nearest other row."""
-    return torch.cat(
-        [
-            torch.cdist(features[rows], features).scatter(1, rows[:, None], math.inf).argmin(dim=1)
-            for rows in torch.arange(len(features)).split(1024)
-        ]
-    )
+def nearest_others(features: Tensor, count: int) -> Tensor:
+    """``[N, F]`` -> ``[N, count]``: each row's nearest other rows. Among equals, the earlier one comes first."""
+    nearest = []
+    for rows in torch.arange(len(features)).split(1024):
+        distances = torch.cdist(features[rows], features).scatter(1, rows[:, None], math.inf)
+        nearest.append(distances.argsort(dim=1, stable=True)[:, :count].clone())
+    return torch.cat(nearest)
 
 
 def hard_pairs(captions: Sequence[Words], distractors: Tensor) -> Tensor:

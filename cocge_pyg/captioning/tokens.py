@@ -52,6 +52,11 @@ class Vocabulary:
         rows = [[self._ids.get(word, UNKNOWN) for word in caption[:length]] for caption in captions]
         return torch.tensor([row + [EOS] * (length - len(row)) for row in rows], dtype=torch.long).view(-1, length)
 
+    def mask(self, words: Iterable[str]) -> Tensor:
+        """``[V]`` bool. Words that it lacks are passed over."""
+        wanted = set(words)
+        return torch.tensor([False] * len(_SPECIAL) + [word in wanted for word in self.words])
+
     def decode(self, tokens: Tensor) -> list[Words]:
         names = (*_SPECIAL, *self.words)
         counts = word_mask(tokens).sum(dim=1).tolist()

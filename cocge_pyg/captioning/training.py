@@ -1,7 +1,7 @@
 """A whole captioning run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +12,11 @@ from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, read_captions
+from cocge_pyg.captioning.loops import open_words
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.schedule import STAGES, Examples, Schedule
+from cocge_pyg.captioning.sizing import default_config, warn_if_too_small
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
 from cocge_pyg.data.images import check_images
@@ -48,18 +50,38 @@ def train_captioner(
         data: A table with the columns ``image`` and ``caption``, Hugging Face's imagefolder, Flickr's token file,
             Karpathy's JSON or COCO's annotations.
         out: The run folder to write.
-        config: By default the resumed run's, or else that of ``start_from``.
+        config: By default the resumed run's, or else that of ``start_from``, or else what suits the data's size.
         images: Their folder; by default the file's own, or ``images`` in it.
         start_from: Another run on the same data. Its stages are taken over where their settings agree.
         resume: Go on from the last whole epoch, or start if there is none.
         overwrite: Replace the run in ``out``.
         progress: Show progress bars.
     """
+    options = {"resume": resume, "overwrite": overwrite, "progress": progress}
+    return train_with(lambda default: config or default, data, out, images, start_from, **options)
+
+
+def train_with(
+    choose: Callable[[CaptionConfig], CaptionConfig],
+    data: str | Path,
+    out: str | Path,
+    images: str | Path | None,
+    start_from: str | Path | None,
+    *,
+    resume: bool,
+    overwrite: bool,
+    progress: bool,
+) -> CaptionTrainingResult:
+    """``choose`` makes the settings from the default ones, which are known only once the data has been read."""
     folder, donor = CaptionFolder(out), None if start_from is None else CaptionFolder(start_from)
-    config = config or starting_config(out, donated_config(start_from), resume)
     earlier = folder if resume and folder.description.exists() else donor
+    config = choose(earlier.config() if earlier else CaptionConfig())
     stored = earlier.stored_data() if earlier and earlier.split.exists() else None
     captions = read_captions(data, images, config.columns, skip_bad_rows=config.skip_bad_rows, earlier=stored)
+    if earlier is None:
+        config = choose(default_config(len(captions.split("train")), config.backbone))
+    if config.block_loops is None:  # A run that is older than the setting goes on answering as it did.
+        config = config.updated(block_loops=folder.config().block_loops if earlier is folder else True)
     with folder.locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)
@@ -86,10 +108,6 @@ def train_captioner(
         return CaptionTrainingResult(folder=folder.path, history=history)
 
 
-def donated_config(start_from: str | Path | None) -> CaptionConfig:
-    return CaptionConfig() if start_from is None else CaptionFolder(start_from).config()
-
-
 def starting_config(out: str | Path, default: CaptionConfig, resume: bool) -> CaptionConfig:
     return CaptionFolder(out).config() if resume and CaptionFolder(out).description.exists() else default
 
@@ -101,9 +119,11 @@ def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedu
         raise CocgeError(f"No word is in the training captions {config.min_count} times. Lower min_count.")
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
     logger.info("Images: %s. Words: %s.", sizes, f"{len(vocabulary.words):,}")
+    warn_if_too_small(parts[0], vocabulary)
     check_images(data.paths("test"))  # Now, and not after training.
     whole = load_backbone(config.backbone, preprocessing="whole", image_size=config.image_size)
-    networks = CaptionCheckpoint(config, vocabulary, RegionBackbone(whole, config.grid)).to(device)
+    regions = RegionBackbone(whole, config.grid)
+    networks = CaptionCheckpoint(config, vocabulary, regions, open_words(parts[0].all_captions)).to(device)
     paths = data.paths("train") + data.paths("val")
     features = networks.backbone.cached_features(paths, progress).split([len(part) for part in parts])
     networks.measure(features[0])

@@ -117,14 +117,14 @@ def _demo(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     """Train the judges and the captioner, stage by stage."""
-    from cocge_pyg.captioning.training import donated_config, starting_config, train_captioner
+    from cocge_pyg.captioning.training import train_with
 
-    train_captioner(
+    train_with(
+        lambda default: _config(args, default),
         args.data,
         args.out,
-        _config(args, starting_config(args.out, donated_config(args.start_from), args.resume)),
-        images=args.image_folder,
-        start_from=args.start_from,
+        args.image_folder,
+        args.start_from,
         resume=args.resume,
         overwrite=args.overwrite,
         progress=wants_progress(),

@@ -13,10 +13,11 @@ import torch
 
 from cocge_pyg import CocgeError
 from cocge_pyg.backbones.features import extract_features
-from cocge_pyg.captioning import Describer, evaluate_captions, metrics
+from cocge_pyg.captioning import CaptionConfig, Describer, evaluate_captions, metrics, sizing, train_captioner
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import CaptionSplit
-from cocge_pyg.captioning.decoding import beam_search
+from cocge_pyg.captioning.decoding import FAULT_COST
+from cocge_pyg.captioning.runs import CaptionFolder
 
 pytest.importorskip("pycocoevalcap")
 
@@ -29,7 +30,8 @@ def test_the_demo_learns_to_name_what_tells_images_apart(cocge, tmp_path):
     flags = "--start-from", tmp_path / "disc", "--objective", "mle"
     assert cocge("caption", "train", table, "--out", tmp_path / "mle", *flags)[0] == 0
     disc, mle = (json.loads(cocge("caption", "evaluate", tmp_path / name, "--json")[1]) for name in ("disc", "mle"))
-    assert disc["second_accuracy"] > mle["second_accuracy"] + 5
+    # Against one look-alike each, 80 test images leave the figure to the processor's rounding.
+    assert disc["second_accuracy_five"] > mle["second_accuracy_five"] + 5
     assert disc["distinct"] > mle["distinct"]
 
 
@@ -46,7 +48,8 @@ def test_the_model_file_alone_captions_photos_as_evaluation_does(cocge, caption_
 def test_against_chooses_the_candidate_with_the_widest_gap(caption_run, dots):
     networks, paths = CaptionCheckpoint.load(caption_run), [dots.parent / "images" / f"{n}.png" for n in (0, 1)]
     inputs = networks.standardised(extract_features(networks.backbone, paths))
-    candidates = beam_search(networks.captioner, inputs[:1], 12, 20, keep=20, readable=True)[0][0]
+    found, scores = networks.search(inputs[:1], 20, 20)
+    candidates = found[scores > -FAULT_COST]
     with torch.no_grad():
         own, other = networks.judge(inputs, candidates)
     expected = networks.vocabulary.decode(candidates)[(own - other).argmax()]
@@ -64,6 +67,37 @@ def test_accuracy_counts_the_pairs_that_the_judge_gets_right(caption_run):
         wins.append((bool(own > other), pair.hard))
     assert result.figures["second_accuracy"] == pytest.approx(100 * sum(win for win, _ in wins) / 48)
     assert result.figures["second_accuracy_hard"] == pytest.approx(100 * sum(map(all, wins)) / 10)
+
+
+def test_each_image_is_also_judged_against_its_five_nearest(caption_run):
+    result, networks = evaluate_captions(caption_run, split="train"), CaptionCheckpoint.load(caption_run)
+    features = networks.backbone.cached_features([pair.image for pair in result.pairs], False)
+    tokens = networks.vocabulary.encode([tuple(pair.caption.split()) for pair in result.pairs])
+    fits, expected = networks.second_judge(networks.standardised(features), tokens), []
+    for row, whole in enumerate(features[:, 0]):
+        nearest = (features[:, 0] - whole).norm(dim=1).argsort()[1:6]
+        expected.append(float((fits[row, row] > fits[nearest, row]).double().mean()))
+    assert result.by_image["second_accuracy_five"] == pytest.approx(expected)
+    assert result.figures["second_accuracy_five"] == pytest.approx(100 * sum(expected) / 48)
+
+
+def test_loops_are_counted_and_blocked(dots, tiny, tmp_path):
+    untrained = tiny.updated(objective="mle", mle_epochs=1, lr=1e-6)
+    faults = []
+    for block in False, True:
+        train_captioner(dots, tmp_path, untrained.updated(block_loops=block), resume=True)
+        figures = evaluate_captions(tmp_path).figures
+        faults.append(figures["repeats"] + figures["open_endings"])
+    assert faults[0] > faults[1] == 0
+
+
+def test_few_photos_get_a_warning_and_the_short_schedule(cocge, dots, tmp_path):
+    quick = [f"--set={name}=1" for name in ("judge_epochs", "mle_epochs", "tune_epochs")]
+    status, _, log = cocge("caption", "train", dots, "--out", tmp_path, "--backbone", "small-cnn", *quick)
+    assert (status, "Expect poor captions" in log, "your 48 training photos" in log) == (0, True, True)
+    config = CaptionFolder(tmp_path).config()
+    assert (config.samples, config.width, config.mle_epochs, config.image_size) == (3, 256, 1, None)
+    assert sizing.default_config(113_000, config.backbone) == CaptionConfig()
 
 
 def test_copies_of_the_references_score_the_most():

@@ -5,7 +5,8 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner, MaxoutCell
-from cocge_pyg.captioning.decoding import beam_search, greedy, log_likelihood, sample
+from cocge_pyg.captioning.decoding import FAULT_COST, beam_search, greedy, log_likelihood, sample
+from cocge_pyg.captioning.loops import open_words, repeats_a_trigram
 from cocge_pyg.captioning.objectives import leave_one_out_loss, self_critical_loss
 from cocge_pyg.captioning.tokens import EOS, UNKNOWN, token_mask
 
@@ -63,6 +64,27 @@ def test_a_wide_beam_equals_exhaustive_search(model, features, readable):
     for row, image in enumerate(features):
         best, places = enumerated(model, image)[allowed].topk(5)
         assert_close([captions[row], scores[row]], [ALL[allowed][places], best])
+
+
+def test_blocking_leaves_exactly_the_captions_without_a_loop_or_an_open_end(model, features):
+    every = [words for n in range(1, 7) for words in product((2, 3), repeat=n)]
+    good = {words for words in every if words[-1] != 2 and not repeats_a_trigram(words)}
+    is_open = torch.arange(TOKENS) == 2
+    captions, scores = beam_search(model, features, 6, width=256, keep=len(every), readable=True, is_open=is_open)
+    for image, found, totals in zip(features, captions, scores, strict=True):
+        kept = totals > -FAULT_COST
+        assert {tuple(row[row != EOS].tolist()) for row in found[kept]} == good
+        assert_close(totals[kept], log_likelihood(model, image.expand(len(good), -1, -1), found[kept]))
+
+
+def test_a_caption_is_given_even_if_every_word_is_open(model, features):
+    captions, _ = beam_search(model, features, 4, width=2, readable=True, is_open=torch.arange(TOKENS) >= 2)
+    assert (captions[:, 0, 0] >= 2).all()
+
+
+def test_open_words_are_common_and_seldom_last():
+    captions = [("a", "dog", "with", "a", "hat")] * 300 + [("a", "dog")] * 9 + [("rare", "dog", "with")]
+    assert open_words(captions) == ["a", "with"]
 
 
 def test_a_beam_of_one_is_greedy(model, features):

@@ -37,6 +37,6 @@ def test_recall_equals_sorting_and_a_collapsed_model_gets_none():
 
 
 def test_an_images_distractor_is_its_nearest_and_hard_pairs_share_their_words():
-    distractors = nearest_others(torch.tensor([[0.0], [1], [5], [5.5], [9]]))
+    distractors = nearest_others(torch.tensor([[0.0], [1], [5], [5.5], [9]]), 1)[:, 0]
     assert distractors.tolist() == [1, 0, 3, 2, 3]
     assert hard_pairs([tuple(text) for text in ("ab", "cd", "ab", "bc", "cb")], distractors).tolist() == [0, 0, 0, 0, 1]

@@ -1,7 +1,7 @@
 """Tiny files of every stored format, with the answers that they gave when they were written.
 
 ``python -m tests.release.stored`` adds this release's archive. Run it when a format's version changes, and never
-replace an older archive: users have files like those in it.
+replace the archive of a release that is out: users have files like those in it.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from cocge_pyg.captioning import CaptionConfig, Describer, train_captioner, writ
 from cocge_pyg.models import create_model, list_models, model_options
 
 ARCHIVES = sorted(Path(__file__).parent.glob("stored-*.zip"))
-RUNS = ("frozen", "finetuned", "factors")
+RUNS = ("frozen", "finetuned", "factors", "tuned")
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (120, 120, 120)}
 SHAPES = {"bar": (0, 6, 16, 10), "post": (6, 0, 10, 16), "dot": (5, 5, 11, 11), "corner": (0, 0, 8, 8)}
 
@@ -85,6 +85,11 @@ def _with_a_third_factor(table):
     return table
 
 
+def _stop_in_mid_tuning(report):
+    if report.figures.get("tuned"):
+        raise InterruptedError
+
+
 def _write_everything():
     import transformers
 
@@ -97,11 +102,14 @@ def _write_everything():
         "frozen": Config.create("best", **common, image_size=16, pooled_layers=[1], hidden=8, embedding=8, refit=True),
         "finetuned": Config.create(**common, finetune=True, backbone_lr=3e-3, hard_mask=True),
         "factors": Config.create("best", **common, **any_labels, image_size=16, whiten=8, width=8),
+        "tuned": Config.create("accurate", **common, image_size=16, pooled_layers=[1, 2], width=8, tune_blocks=1),
     }
     expected = {}
     for run, config in configs.items():
         table = _draw(Path(run, "data"))
-        train(_with_a_third_factor(table) if config.factors else table, run, config.updated(epochs=8))
+        table = _with_a_third_factor(table) if config.factors else table
+        with contextlib.suppress(InterruptedError):
+            train(table, run, config.updated(epochs=8), callbacks=[_stop_in_mid_tuning])
         # These name files by this machine's paths.
         for path in Path(run).rglob("model.safetensors"):
             checkpoint = Checkpoint.load(path)

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.torch
 
 from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, train, write_report
-from cocge_pyg.backbones import features
+from cocge_pyg.backbones import _tokens, features
 from cocge_pyg.captioning import CaptionConfig, score_survey, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.runs.folder import RunFolder
@@ -77,16 +77,27 @@ def test_a_run_predicts_evaluates_and_reports_the_same(run, expected):
     metrics = evaluate(run, split="val").metrics
     for name in "auc", "best_seen", "best_unseen", "bias":
         assert getattr(metrics, name) == pytest.approx(expected[run]["figures"][name], abs=1e-3)
-    assert RunFolder(run).read_result()["epoch"] == Checkpoint.load(run).epoch
+    if run != "tuned":  # That one was stopped before its end.
+        assert RunFolder(run).read_result()["epoch"] == Checkpoint.load(run).epoch
     assert "Training loss" in write_report(run).read_text(encoding="utf-8")
 
 
 def test_a_run_goes_on(run, expected):
+    if run == "tuned":
+        pytest.skip("it has a test of its own")
     folder = RunFolder(run)
     before = [row["loss"] for row in folder.read_log()]
     history = train(f"{run}/data/labels.csv", run, folder.config().updated(epochs=9), resume=True).history
     assert [row["loss"] for row in history[:-1]] == before
     assert history[-1]["epoch"] == 9
+
+
+def test_a_tuned_run_goes_on_from_its_cached_tokens(expected, monkeypatch):
+    if "tuned" not in expected:
+        pytest.skip("that release had no tuning")
+    monkeypatch.setattr(_tokens, "extract_features", lambda *_, **__: pytest.fail("extracted again"))
+    history = train("tuned/data/labels.csv", "tuned", resume=True).history
+    assert [row["tuned"] for row in history] == [0] * 8 + [1, 1]
 
 
 def test_a_program_that_names_the_preset_resumes_with_the_runs_own_model(expected):
@@ -113,6 +124,7 @@ def test_a_captioning_run_describes_the_same_and_goes_on(expected):
     config = CaptionFolder("captions").config().updated(tune_epochs=2)
     history = train_captioner("captions/data/labels.csv", "captions", config, resume=True).history
     assert [row["epoch"] for row in history[-3:]] == [30, 1, 2]
+    assert bool(CaptionFolder("captions").config().block_loops) == ("tuned" in expected)  # Off in 0.1.0.
     assert score_survey("survey", "survey/answers.json").accuracy == 75
 
 
