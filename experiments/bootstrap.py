@@ -20,18 +20,23 @@ class Outcomes:
     """All that the top-1 protocol needs of a model on a split, so that any sample of its rows is quick to score.
 
     The four columns are the best seen pair, any other seen pair, the best unseen pair, and any other unseen pair.
+    Any of an image's true pairs is right.
     """
 
     @torch.no_grad()
-    def __init__(self, model: CompositionModel, data: FeatureDataset, seen: Tensor | None = None) -> None:
-        """``seen`` is a mask of the pairs that count as seen, by default the model's. Any true pair is right."""
+    def __init__(
+        self, model: CompositionModel, data: FeatureDataset, seen: Tensor | None = None, allowed: Tensor | None = None
+    ) -> None:
+        """Masks ``[S * O]`` of the pairs that count as seen, by default the model's, and of those a hard mask left."""
         seen = data.space.seen_mask if seen is None else seen
         candidates = data.space.pair_ids if data.candidates is None else data.candidates.nonzero()[:, 0]
-        true = true_ids(data)
+        candidates, true = candidates if allowed is None else candidates[allowed[candidates]], true_ids(data)
         is_seen = (seen[true] & (true >= 0)).any(dim=1)
         self.scores, is_best = torch.full((len(data), 4), -math.inf), torch.zeros(len(data), dtype=torch.bool)
         for rows in torch.arange(len(data)).split(_ROWS_AT_ONCE):
             for column, ids in (0, candidates[seen[candidates]]), (2, candidates[~seen[candidates]]):
+                if not len(ids):
+                    continue
                 self.scores[rows, column], places = model(data.features[rows], ids).max(dim=1)
                 is_best[rows] |= (ids[places, None] == true[rows]).any(dim=1) & (is_seen[rows] == (column == 0))
         self.target = 2 * ~is_seen + ~is_best

@@ -1,7 +1,8 @@
 """Figure 2: other ways to get the feasibility, in the open world, on the validation split."""
 
+from rows import Row
 from runner import run_script
-from study import Row, Study
+from study import Study
 
 ROWS = [
     Row("Co-CGE_ff", f"{way};{similarity}", {"rho_mix": mix, "similarity": similarity})

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -104,6 +104,27 @@ def all_trained(data: Path | Splits, configs: Sequence[Config], args: argparse.N
         distinct = [config for index, config in enumerate(configs) if config not in configs[:index]]
         folders = list(pool.map(partial(trained, data, args=args), distinct))
     return [folders[distinct.index(config)] for config in configs]
+
+
+def trained_at_best_rates(data: Path | Splits, configs: Sequence[Config], args: argparse.Namespace) -> list[list[Path]]:
+    """For each of ``configs`` a run a seed, at the one of ``args.rates`` that gives the first seed its best AUC."""
+    if args.rates:
+        trials = [[config.updated(lr=rate, seed=args.seeds[0]) for rate in args.rates] for config in configs]
+        configs = [
+            max(zip(tried, runs, strict=True), key=lambda trial: result_of(trial[1])["auc"] or 0)[0]
+            for tried, runs in zip(trials, _trained_in_groups(data, trials, args), strict=True)
+        ]
+    return _trained_in_groups(data, [[config.updated(seed=seed) for seed in args.seeds] for config in configs], args)
+
+
+def _trained_in_groups(data: Path | Splits, groups: list[list[Config]], args: argparse.Namespace) -> list[list[Path]]:
+    folders = iter(all_trained(data, [config for group in groups for config in group], args))
+    return [[next(folders) for _ in group] for group in groups]
+
+
+def result_of(run: Path) -> Mapping[str, Any]:
+    """The kept epoch's validation figures."""
+    return dict(json.loads((run / "result.json").read_bytes()))
 
 
 def _start_worker(threads: int, imports: Sequence[str]) -> None:

@@ -1,53 +1,23 @@
 """Turn a table's rows into trained runs, and their figures into a table beside the published ones."""
 
 import csv
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from runner import RESULTS, World, all_trained, argument_parser, summary, write_table
-from sources import BENCHMARKS, DEMOS, find_dataset
+from draws import Draws, drawn, read_draws, write_draws
+from rows import METHODS, SAME_IN_BOTH_WORLDS, Row
+from runner import RESULTS, World, argument_parser, result_of, summary, trained_at_best_rates, write_table
+from sources import BENCHMARKS, DEMOS, find_dataset, like_cgqa
 
-from cocge_pyg import CocgeError, Config, evaluate
-from cocge_pyg.datasets import Splits
+from cocge_pyg import Checkpoint, CocgeError, Config, evaluate
+from cocge_pyg.datasets import Splits, load_splits
 from cocge_pyg.models import model_options
 from cocge_pyg.scripting import parse_assignments
 
 FIGURES = ("best_seen", "best_unseen", "best_hm", "auc")
-
-# The paper's names: _ff is a frozen backbone, and _cw closed-world training. The others train in the open world.
-METHODS: dict[str, dict[str, Any]] = {
-    "AoP": {"model": "aop"},
-    "LE+": {"model": "le-plus"},
-    "TMN": {"model": "tmn"},
-    "SymNet": {"model": "symnet"},
-    "CompCos_cw": {"model": "compcos-cw"},
-    "CGE_ff": {"model": "cge"},
-    "Co-CGE_cw_ff": {"model": "cocge-cw"},
-    "CGE": {"model": "cge", "finetune": True},
-    "Co-CGE_cw": {"model": "cocge-cw", "finetune": True},
-    "CompCos": {"model": "compcos", "world": "open"},
-    "Co-CGE_ff": {"model": "cocge", "world": "open"},
-    "Co-CGE": {"model": "cocge", "world": "open", "finetune": True},
-    "VisualProduct": {"model": "visual-product", "finetune": True},
-    "WordEmbedding": {"model": "word-embedding", "finetune": True},
-}
-# The world decides only which epoch these keep.
-_SAME_IN_BOTH_WORLDS = {"aop", "le-plus", "tmn", "symnet", "compcos-cw"}
 _QUICK_OPTIONS = {"hidden": 16, "embedding": 16, "modules": 2, "width": 2}
-
-
-@dataclass(frozen=True)
-class Row:
-    """One of ``METHODS``, with other ``settings``, and masked by the feasibility of the method ``mask_from``."""
-
-    method: str
-    variant: str = ""
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    mask_from: str | None = None
 
 
 class Study:
@@ -56,7 +26,11 @@ class Study:
     def __init__(self, name: str, table: str, description: str | None, datasets: Sequence[str]) -> None:
         parser = argument_parser(description, data="the folder that holds the data sets' folders")
         parser.add_argument("--datasets", nargs="+", choices=BENCHMARKS + DEMOS, default=datasets)
+        parser.add_argument("--labels", type=Path, help="a CSV file of labels, in place of the paper's data sets")
         parser.add_argument("--methods", nargs="*", choices=METHODS, default=[*METHODS], help="leave other rows empty")
+        parser.add_argument("--keep-others", action="store_true", help="fill those from the table that is there")
+        parser.add_argument("--rates", type=float, nargs="+", default=[], help="learning rates to choose from")
+        parser.add_argument("--resamples", type=int, default=0, help="bootstrap draws to keep for conclusions.py")
         parser.add_argument("--add", nargs="+", default=[], metavar="MODEL", help="a row for each, such as your own")
         parser.add_argument("--frozen", action="store_true", help="freeze the backbone in fine-tuned rows")
         parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
@@ -77,24 +51,39 @@ class Study:
                 raise CocgeError(f"The paper has a row named {model}. Register your model under another name.")
         self.methods = METHODS | {model: {"model": model} for model in args.add}
         self.settings = parse_assignments(args.set)
-        self.datasets: dict[str, Splits | None] = {
-            name: find_dataset(name, args.data, args.runs, stand_in=args.stand_in, feature_file=args.feature_file)
-            for name in args.datasets
-        }
+        self.datasets: dict[str, Splits | None]
+        if args.labels:
+            own = args.labels.resolve().parent.name
+            self.datasets = {own: load_splits(args.labels, Config.create("best", **self._general(like_cgqa())))}
+        else:
+            self.datasets = {
+                name: find_dataset(name, args.data, args.runs, stand_in=args.stand_in, feature_file=args.feature_file)
+                for name in args.datasets
+            }
+        self.file = args.out / (f"{name}_{own}.csv" if args.labels else f"{name}.csv")
+
+    def _general(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        foreign = self._model_settings()
+        return {name: value for name, value in {**defaults, **self.settings}.items() if name not in foreign}
+
+    def _model_settings(self) -> set[str]:
+        return {name for method in self.methods.values() for name in model_options(method["model"])}
 
     def config(self, dataset: str, row: Row, world: World) -> Config:
         settings = {"world": world, "finetune": False, **self.methods[row.method], **row.settings}
         options = model_options(settings["model"])
-        if self.args.share_runs and settings["model"] in _SAME_IN_BOTH_WORLDS:
+        if self.args.share_runs and settings["model"] in SAME_IN_BOTH_WORLDS:
             settings["world"] = "open"
         settings["finetune"] &= not self.args.frozen
         if self.args.quick:
             narrow = {} if row.method in self.args.add else _QUICK_OPTIONS
             settings |= {"epochs": 2} | {name: value for name, value in narrow.items() if name in options}
         # A model's own setting applies to the rows that have it.
-        foreign = {name for method in self.methods.values() for name in model_options(method["model"])} - options.keys()
-        settings |= {name: value for name, value in self.settings.items() if name not in foreign}
-        return Config.create("demo" if dataset in DEMOS else dataset, **settings)
+        foreign = self._model_settings() - options.keys()
+        changes = (like_cgqa() if self.args.labels else {}) | self.settings
+        settings |= {name: value for name, value in changes.items() if name not in foreign}
+        preset = "cgqa" if self.args.labels else "demo" if dataset in DEMOS else dataset
+        return Config.create(settings.pop("preset", preset), **settings)
 
     def runs(self, dataset: str, rows: Sequence[Row], world: World) -> list[list[Path]]:
         """Each row's folders, one a seed; none for a row that is left empty."""
@@ -102,16 +91,11 @@ class Study:
         # Freezing a row that has a frozen twin would only print the twin under the wrong name.
         skipped = {name for name in names if self.args.frozen and f"{name}_ff" in names}
         chosen = {*self.args.methods, *self.args.add} - skipped
-        seeds: list[list[int]] = [self.args.seeds if row.method in chosen else [] for row in rows]
         if data is None:
             return [[] for _ in rows]
-        configs = [
-            self.config(dataset, row, world).updated(seed=seed)
-            for row, wanted in zip(rows, seeds, strict=True)
-            for seed in wanted
-        ]
-        folders = iter(all_trained(data, configs, self.args))
-        return [[next(folders) for _ in wanted] for wanted in seeds]
+        configs = [self.config(dataset, row, world) for row in rows if row.method in chosen]
+        folders = iter(trained_at_best_rates(data, configs, self.args))
+        return [next(folders) if row.method in chosen else [] for row in rows]
 
     def first_runs(self, *methods: str) -> Iterator[tuple[str, Splits, list[Path]]]:
         """For pictures: each data set that is here, with the first seed's open-world run of each method."""
@@ -124,22 +108,32 @@ class Study:
 
     def compare(self, rows: Sequence[Row], *, split: str, world: World) -> None:
         """Train and evaluate all rows on all data sets, and write the table."""
-        lines, rows = [], [*rows, *map(Row, self.args.add)]
+        lines, rows, draws = [], [*rows, *map(Row, self.args.add)], dict[tuple[str, str], Draws]()
         for name, data in self.datasets.items():
             for row, runs in zip(rows, self.runs(name, rows, world), strict=True):
-                masks: Sequence[Path | None] = [None] * len(runs)
-                if runs and row.mask_from:
-                    masks = self.runs(name, [Row(row.mask_from)], world)[0]
-                    if not masks:
-                        raise CocgeError(f"{row.method} needs the masks of {row.mask_from}. Add that to --methods.")
-                device = self.settings.get("device", "auto")
-                results = [
-                    evaluate(run, split=split, world=world, mask_from=mask, data=data, device=device).to_dict()
+                masks, device = self._masks(name, row, world) if runs else [], self.settings.get("device", "auto")
+                found = [
+                    evaluate(run, split=split, world=world, mask_from=mask, data=data, device=device)
                     for run, mask in zip(runs, masks, strict=True)
                 ]
-                epochs = [f"{result['epoch']}/{result['epochs_trained']}" for result in map(_result, runs)]
-                lines.append(self.line(name, row, results, FIGURES) | {"kept_of_epochs": " ".join(epochs)})
+                epochs = [f"{result['epoch']}/{result['epochs_trained']}" for result in map(result_of, runs)]
+                line = self.line(name, row, [result.to_dict() for result in found], FIGURES)
+                rate = f"{Checkpoint.load(runs[0]).config.lr:g}" if runs else ""
+                lines.append(line | {"lr": rate, "kept_of_epochs": " ".join(epochs)})
+                if runs and data and self.args.resamples:
+                    draws[name, row.label] = drawn(runs, found, masks, data, self.args.resamples)
         self.write(lines)
+        if draws:
+            path = self.args.out / "draws" / f"{self.name}.csv"
+            write_draws(path, read_draws(path) | draws)
+
+    def _masks(self, dataset: str, row: Row, world: World) -> Sequence[Path | None]:
+        """For each seed, the run whose feasibility masks the row."""
+        if row.mask_from is None:
+            return [None] * len(self.args.seeds)
+        if not (masks := self.runs(dataset, [Row(row.mask_from)], world)[0]):
+            raise CocgeError(f"{row.method} needs the masks of {row.mask_from}. Add that to --methods.")
+        return masks
 
     def line(
         self, dataset: str, row: Row, results: Sequence[Mapping[str, Any]], figures: Sequence[str]
@@ -152,18 +146,26 @@ class Study:
         line |= {"backbone": ("fine-tuned" if finetuned else "frozen") if results else "", "seeds": len(results) or ""}
         for figure in figures:
             line |= summary(figure, [result[figure] for result in results]) | {f"{figure}_paper": paper.get(figure, "")}
+        if self.args.labels:  # No published figure compares.
+            return {name: value for name, value in line.items() if not name.endswith("_paper")}
         return line | {"paper_dataset": paper.get("dataset", "")}
 
     def write(self, lines: Sequence[Mapping[str, object]]) -> None:
         changes = ", ".join(f"`{name}={value}`" for name, value in self.settings.items()) or "none"
         check = " A check of the code: the figures mean nothing." if self.args.quick else ""
         shared = " Methods without a graph keep their best open-world epoch." if self.args.share_runs else ""
-        caption = f"{self.title}\n\nSettings changed from the paper's: {changes}.{shared}{check}"
-        write_table(self.args.out / f"{self.name}.csv", lines, caption=caption)
+        rates = ", ".join(f"{rate:g}" for rate in self.args.rates)
+        search = f" The learning rate is the best of {rates} on the first seed's validation data." if rates else ""
+        own = " The data is not C-GQA, though the settings are." if self.args.labels else ""
+        caption = f"{self.title}{own}\n\nSettings changed from the paper's: {changes}.{search}{shared}{check}"
+        if self.args.keep_others and self.file.exists():
+            stored = {_key(line): line for line in csv.DictReader(self.file.read_text(encoding="utf-8").splitlines())}
+            lines = [line if line["seeds"] else {**line, **stored.get(_key(line), {})} for line in lines]
+        write_table(self.file, lines, caption=caption)
 
 
-def _result(run: Path) -> Mapping[str, Any]:
-    return dict(json.loads((run / "result.json").read_bytes()))
+def _key(line: Mapping[str, object]) -> tuple[object, ...]:
+    return line["dataset"], line["method"], line["variant"]
 
 
 @cache

@@ -1,8 +1,9 @@
 """Table II: the closed world, on the test split."""
 
+from rows import OUR_ROWS, Row
 from runner import run_script
 from sources import BENCHMARKS
-from study import Row, Study
+from study import Study
 
 ROWS = [
     Row("AoP"),
@@ -20,5 +21,16 @@ ROWS = [
     Row("Co-CGE"),
 ]
 
+
+def rows_of(study: Study) -> list[Row]:
+    """A table of labels has no published figures to stand beside, and so also gets this project's own models."""
+    return ROWS + OUR_ROWS if study.args.labels else ROWS
+
+
+def main() -> None:
+    study = Study("table2", "II", __doc__, BENCHMARKS)
+    study.compare(rows_of(study), split="test", world="closed")
+
+
 if __name__ == "__main__":
-    run_script(lambda: Study("table2", "II", __doc__, BENCHMARKS).compare(ROWS, split="test", world="closed"))
+    run_script(main)

@@ -1,7 +1,8 @@
 """Table III: what the graph's connections add, in the closed world, on the validation split."""
 
+from rows import Row
 from runner import run_script
-from study import Row, Study
+from study import Study
 
 ROWS = [
     Row("VisualProduct"),

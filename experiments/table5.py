@@ -2,8 +2,9 @@
 
 from itertools import product
 
+from rows import Row
 from runner import run_script
-from study import Row, Study
+from study import Study
 
 
 def compcos(variant: str, **settings: object) -> Row:

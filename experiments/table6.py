@@ -1,7 +1,8 @@
 """Table VI: hard masks from another model's feasibility, in the open world, on the validation split."""
 
+from rows import Row
 from runner import run_script
-from study import Row, Study
+from study import Study
 
 ROWS = [
     Row(method, f"mask={mask or 'none'}", mask_from=mask)

@@ -3,9 +3,10 @@
 from itertools import permutations
 
 from galleries import Gallery
+from rows import Row
 from runner import run_script
 from sources import SPLITS
-from study import Row, Study
+from study import Study
 
 METHODS = ["SymNet", "CGE_ff", "Co-CGE_cw_ff", "CGE", "Co-CGE_cw", "CompCos", "Co-CGE_ff", "Co-CGE"]
 

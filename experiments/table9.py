@@ -4,9 +4,10 @@ from collections import defaultdict
 from statistics import mean
 
 from galleries import Gallery
+from rows import Row
 from runner import run_script
 from sources import SPLITS
-from study import Row, Study
+from study import Study
 from table7 import METHODS
 
 FIGURES = ("retrieval_seen", "retrieval_unseen", "retrieval_hm")

@@ -114,12 +114,52 @@ def test_retrieval_counts_pairs_whose_first_image_is_theirs(finished, shapes, mo
 def test_shared_runs_train_the_same_in_both_worlds(script, runs):
     script("table2", "--datasets", "demo")
     script("table4", "--datasets", "demo")
-    from study import _SAME_IN_BOTH_WORLDS
+    from rows import SAME_IN_BOTH_WORLDS
 
-    for model in _SAME_IN_BOTH_WORLDS:
+    for model in SAME_IN_BOTH_WORLDS:
         folders = [next(runs.glob(f"demo-{model}-{world}-*")) for world in ("open", "closed")]
         first, second = ([row["loss"] for row in RunFolder(folder).read_log()] for folder in folders)
         assert first == second
+
+
+def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, tmp_path, monkeypatch):
+    rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
+    (data / "table.csv").write_text("\n".join(["image,state,object", *sorted(rows)]))
+    monkeypatch.syspath_prepend(FOLDER)
+
+    def run(name, written, *flags):
+        monkeypatch.setattr(sys, "argv", [name, "--out", str(tmp_path), *map(str, flags)])
+        runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+        return list(csv.DictReader((tmp_path / f"{written}.csv").read_text().splitlines()))
+
+    flags = ["--labels", data / "table.csv", "--runs", tmp_path / "runs", "--quick", "--frozen", "--keep-others"]
+    flags += [f"--set={s}" for s in ("backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words")]
+    flags += ["--rates", 1e-2, 1e-9, "--resamples", 20, "--methods"]
+    run("table4", f"table4_{data.name}", *flags, "CompCos", "Default")
+    table = {row["method"]: row for row in run("table4", f"table4_{data.name}", *flags, "Co-CGE_ff") if row["auc"]}
+    assert list(table) == ["CompCos", "Co-CGE_ff", "Default"]
+    assert "auc_paper" not in table["Default"]
+    for name, model in ("Default", "cocge-prior"), ("Co-CGE_ff", "cocge"), ("CompCos", "compcos"):
+        trials = [RunFolder(run) for run in (tmp_path / "runs").glob(f"*-{model}-open-*")]
+        aucs = {trial.config().lr: max(row["auc"] for row in trial.read_log()) for trial in trials}
+        assert (len(aucs), aucs[float(table[name]["lr"])]) == (2, max(aucs.values()))
+    assert [row["auc"] for row in run("conclusions", "conclusions")] == [
+        f"{table[better]['auc']} against {table[worse]['auc']}"
+        for better, worse in (("Co-CGE_ff", "CompCos"), ("Default", "Co-CGE_ff"))
+    ]
+
+
+def test_every_conclusion_names_rows_that_its_table_has(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from conclusions import CLAIMS, Draws, judged
+    from rows import OUR_ROWS
+
+    for _, table, *labels in CLAIMS:
+        rows = runpy.run_path(str(FOLDER / f"{table.replace('4', '2')}.py"))["ROWS"] + OUR_ROWS
+        assert set(labels) <= {row.label for row in rows}
+    noise = torch.linspace(-1, 1, 100)
+    verdicts = [judged(Draws(gain, gain + 2 * noise), Draws(0, noise))["holds"] for gain in (1, 0.5, -1)]
+    assert verdicts == ["yes", "inside the noise", "no, the reverse"]
 
 
 def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ class LastBlocks:
         tokens, means = given.tokens.to(device).float(), given.means.to(device)
         blank = torch.zeros(len(tokens), side, side, 3, dtype=torch.uint8, device=device)
         with self._skipping((tokens,) if self._gives_tuples else tokens), self._kernels:
-            features = self.backbone(blank).float()
+            features: Tensor = self.backbone(blank).float()
         return features.index_copy(1, self._frozen_columns.to(device), means)
 
     def fingerprint(self) -> str:

@@ -130,7 +130,7 @@ class PairTask:
 
     def wins(self, captions: Tensor, owner: Tensor) -> dict[str, Tensor]:
         """``[M]`` by each judge, for ``captions [M, T]`` of the images ``owner [M]``."""
-        wins = {}
+        wins: dict[str, Tensor] = {}
         for name, judge in ("accuracy", self.networks.judge), ("second_accuracy", self.networks.second_judge):
             against_each = self._wins(judge, captions, owner)
             wins |= {name: against_each[:, 0], f"{name}_five": against_each.mean(dim=1)}
