@@ -203,6 +203,19 @@ def test_tuning_is_compared_with_its_own_frozen_start(shapes, tmp_path, monkeypa
     assert [row["tuned"] for row in RunFolder(runs[1]).read_log()] == [0, 0, 1]
 
 
+def test_leaving_an_image_out_equals_fitting_without_it(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    script, names = runpy.run_path(str(FOLDER / "image_size.py")), torch.arange(30) % 3
+    features = torch.randn(30, 8) + torch.eye(8)[names]
+    rows, expected = torch.nn.functional.normalize(features - features.mean(dim=0)), []
+    for left_out in torch.eye(30, dtype=torch.bool):
+        known, targets = rows[~left_out], torch.eye(3)[names[~left_out]]
+        weights = torch.linalg.solve(known.T @ known + script["_RIDGE"] * torch.eye(8), known.T @ targets)
+        expected.append(float((rows[left_out] @ weights).argmax() == names[left_out]))
+    assert script["right_when_left_out"](features, names).tolist() == expected
+    assert 0 < sum(expected) < 30
+
+
 def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch):
     rows = []
     for number, path in enumerate(sorted(data.glob("images/*/*"))):
