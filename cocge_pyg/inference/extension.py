@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.core.space import CompositionSpace
@@ -52,7 +53,11 @@ def with_primitives(old: Checkpoint, states: Mapping[str, Tensor], objects: Mapp
             weights[name] = grid.flatten().index_copy(0, new_id, value.flatten()).view(space.shape)
         else:
             side, _, is_classifier = axes[name].partition(" ")
-            fresh = _likeness(side_vectors[side], rows[side]) @ value if is_classifier else weights[name]
+            fresh = weights[name]
+            if is_classifier:
+                mix = _likeness(side_vectors[side], rows[side])
+                stretches = old.model._stretches_new_classifiers and value.dim() == 2
+                fresh = _of_usual_length(mix, value) if stretches else mix @ value
             weights[name] = fresh.index_copy(0, rows[side], value)
     wider.model.load_state_dict(weights)
     chosen = None if old.candidates is None else ~space.mask(new_id[~old.candidates])
@@ -65,6 +70,14 @@ def _likeness(words: Tensor, known: Tensor) -> Tensor:
     cosines = directions @ directions[known].T
     mix: Tensor = torch.linalg.solve(cosines[known] + _RIDGE * torch.eye(len(known)), cosines, left=False)
     return mix
+
+
+def _of_usual_length(mix: Tensor, known: Tensor) -> Tensor:
+    """``[N, W]``: a ``mix [N, K]`` of the rows ``known [K, W]``, as far from their centre as they are on average."""
+    centre = known.mean(dim=0)
+    offsets = known - centre
+    length: Tensor = offsets.norm(dim=1).mean()
+    return centre + length * F.normalize(mix @ offsets, dim=1)
 
 
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> Tensor:

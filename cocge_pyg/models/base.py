@@ -39,6 +39,8 @@ class CompositionModel(DerivingModule, ABC):
     primitive_tensors: ClassVar[Mapping[str, str] | None] = None
     # Whether it takes three or more factors, and labels with gaps or several true names.
     _takes_any_labels: ClassVar[bool] = False
+    # Whether a new name's classifier is stretched to the usual length. As a mix of others it is too short to win.
+    _stretches_new_classifiers: ClassVar[bool] = False
     possible: Tensor
     seen_ids: Tensor
     seen_mask: Tensor

@@ -82,6 +82,7 @@ class CoCGEPrior(CompositionModel):
         **{f"cosines.{name}": axis for name, axis in CosineBranch.primitive_tensors.items()},
     }
     _takes_any_labels: ClassVar = True
+    _stretches_new_classifiers: ClassVar = True
     mean: Tensor
     deviation: Tensor
     edges: Tensor

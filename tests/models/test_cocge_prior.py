@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cocge_pyg import CompositionSpace, Config, Knowledge, estimate_feasibility, fit
+from cocge_pyg import Checkpoint, CompositionSpace, Config, Knowledge, Predictor, estimate_feasibility, fit
 from cocge_pyg.core.pair_prior import log_pair_prior
 from cocge_pyg.models import create_model, model_options
 from cocge_pyg.nn.whitening import Whitening
@@ -113,3 +113,14 @@ def test_the_papers_models_take_it_as_their_rho(name):
     model.end_epoch()
     assert_close(model.feasibility(), estimate_feasibility(space, *words))
     assert Config.create("cgqa", model=name).options["rho_source"] == "embeddings"
+
+
+def test_a_new_names_classifier_is_as_long_as_the_others_also_for_a_remote_word():
+    words, config = torch.randn(13, 64), Config.create(model="cocge-prior")
+    old = Predictor(Checkpoint.untrained(config, make_space(9, 4), words, FEATURES, None), device="cpu")
+    wider = old.extended(states=["y", "z"], vectors={"y": words[2], "z": torch.randn(64)})
+    known, rows = (predictor.checkpoint.model.heads[0].own.weight for predictor in (old, wider))
+    offsets = rows - known.mean(dim=0)
+    assert torch.equal(rows[:9], known)
+    assert_close(offsets[9:].norm(dim=1), offsets[:9].norm(dim=1).mean().expand(2))
+    assert F.cosine_similarity(offsets[9], offsets[2], dim=0) > 0.95
