@@ -10,10 +10,11 @@ from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.rho import check_primitive_rows
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.cocge import CoCGE
-from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy, standardisation
+from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.nn.whitening import standardisation
 
 _WORD_LENGTH = 4.0
 # A pair that training lacks counts as a tenth as common as its two names would make it.

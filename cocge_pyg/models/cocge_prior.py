@@ -19,12 +19,12 @@ from cocge_pyg.core.tree import PriorTree, strongest_tree
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.cosine_branch import CosineBranch
-from cocge_pyg.models.parts import directions_from_mean, standardisation
+from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.models.registry import model_options, register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.pair_prior import PairPrior
-from cocge_pyg.nn.whitening import Whitening
+from cocge_pyg.nn.whitening import Whitening, standardisation
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
 
 logger = logging.getLogger(__name__)

@@ -37,13 +37,6 @@ def seen_counts(space: CompositionSpace, labels: Tensor) -> Tensor:
     return torch.bincount(torch.searchsorted(space.seen_ids, labels.cpu()), minlength=len(space.seen_ids))
 
 
-def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
-    """Each channel's mean and deviation ``[F]``. A channel that hardly moves must not explode on a new image."""
-    deviation, mean = torch.std_mean(features, dim=0, correction=0)
-    moving = deviation[deviation > 0]
-    return mean, deviation.clamp(min=0.01 * float(moving.median()) if len(moving) else 1)
-
-
 def distance(first: Tensor, second: Tensor) -> Tensor:
     """The Euclidean distance between ``first`` and ``second``, along the last axis."""
     length: Tensor = torch.linalg.vector_norm(first - second, dim=-1)

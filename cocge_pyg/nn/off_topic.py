@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cocge_pyg._utils.seeding import seeded
+from cocge_pyg.nn.whitening import standardisation
 
 FALSE_ALARMS = 0.01
 
@@ -81,10 +82,7 @@ class OffTopicDetector(nn.Module):
 
 def _gaussian(features: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     rows, width = features.shape
-    scale, mean = torch.std_mean(features, dim=0, correction=0)
-    # A channel that hardly moves in training must not outweigh all others.
-    moving = scale[scale > 0]
-    scale = scale.clamp(min=0.01 * float(moving.median()) if len(moving) else 1)
+    mean, scale = standardisation(features)
     standard = (features - mean) / scale
     count = min(_DIRECTIONS, rows // _ROWS_PER_DIRECTION, width)
     _, lengths, directions = torch.svd_lowrank(standard, q=count, niter=2)

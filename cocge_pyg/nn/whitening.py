@@ -10,6 +10,13 @@ _DAMPING = 3.0
 _MOST_ROWS = 16_384
 
 
+def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and deviation ``[F]``. A channel that hardly moves must not explode on a new image."""
+    deviation, mean = torch.std_mean(features, dim=0, correction=0)
+    moving = deviation[deviation > 0]
+    return mean, deviation.clamp(min=0.01 * float(moving.median()) if len(moving) else 1)
+
+
 class Whitening(nn.Module):
     """Projects standardised features on their ``width`` strongest directions, scales those alike, and mixes them.
 

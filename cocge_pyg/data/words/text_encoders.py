@@ -65,9 +65,8 @@ class TextEncoder:
         """``[N, F]``. More than one phrase at a time needs a tokenizer that can pad."""
         if self._kind == "siglip":  # It was trained on unmasked padding, and reads its embedding off the last place.
             length = self._model.config.max_position_embeddings
-            lower = [
-                phrase.lower() for phrase in phrases
-            ]  # As in its training; SigLIP 2's tokenizer leaves that to us.
+            # As in its training; SigLIP 2's tokenizer leaves that to us.
+            lower = [phrase.lower() for phrase in phrases]
             tokens = self._tokenizer(lower, padding="max_length", max_length=length, truncation=True)
             pooled: Tensor = self._model(torch.tensor(tokens["input_ids"], device=self._model.device)).pooler_output
             return pooled
