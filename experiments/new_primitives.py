@@ -51,8 +51,8 @@ def main() -> None:
             config = Config.create("best", seed=seed, **parse_assignments(args.set))
             splits = replace(load_splits(labels[~is_new], config), source=args.data)
             predictor = Predictor.load(trained(splits, config, args), unseen_share=UNSEEN_SHARE)
-            asked = {row["image"]: (row["state"], row["object"]) for _, row in labels[is_new].iterrows()}
-            asked |= zip(splits.test.images, splits.test.labels, strict=True)
+            asked = dict(zip(splits.test.images, splits.test.labels, strict=True))
+            asked |= {row["image"]: (row["state"], row["object"]) for _, row in labels[is_new].iterrows()}
             features = FeatureDataset(replace(splits, train=Split.of(asked)), "train", config).features
             for name, right in hits_of(predictor, new, side, features, [pair[side] for pair in asked.values()]).items():
                 figures.setdefault(name, []).append(100 * sum(right) / max(1, len(right)))
