@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
@@ -84,10 +83,12 @@ def training(data, out, **settings):
 def tuning(data, out, team):
     """Each rank has a cache of its own, and a batch that does not split evenly."""
     torch.manual_seed(0)
-    saved("Dinov2", folder := out / f"vit-{team.rank}")
+    if team.rank == 0:  # transformers saves nothing on the other ranks.
+        saved("Dinov2", out / "vit")
+    team.stack(torch.zeros(()))
     settings = {"tune_blocks": 1, "tune_epochs": 1, "tune_batch_size": 25, "tune_lr": 1e-3}
-    with chdir(folder), patch.dict(os.environ, COCGE_CACHE=str(folder / "cache")):
-        return training(data, out / "tuned", backbone=".", **settings)
+    with patch.dict(os.environ, COCGE_CACHE=str(out / f"tokens-{team.rank}")):
+        return training(data, out / "tuned", backbone=str(out / "vit"), **settings)
 
 
 def results(data, out, team):

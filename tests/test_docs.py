@@ -12,6 +12,7 @@ from cocge_pyg import Config
 from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.config.text import read_settings
 from cocge_pyg.models import list_models, model_options, registry
+from tests.backbones.test_transformers import saved
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -72,6 +73,9 @@ def test_the_examples_run(name, reader, cocge):
                 Path(words[-1].replace("*", "1")).write_text(json.dumps(answers))
                 words[-1] = words[-1].replace("*", "1")
             quick = QUICK.get(" ".join(words[: 1 + (words[0] == "caption")]), "")
+            if "accurate" in words:  # Only a transformer has blocks to tune.
+                saved("Dinov2", Path("vit"))
+                quick += " --backbone vit --tune-blocks 1"
             status, _, err = cocge(*words, *quick.split())
             assert status == 0, (words, err)
     exec("\n".join(blocks(name, "python")), {})
