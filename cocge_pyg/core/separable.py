@@ -31,8 +31,7 @@ class GridSoftmax:
     """The sums of a softmax over all S x O pairs, as one matrix product that gradients flow through.
 
     An entry of ``prior [S, O]`` that lies more than 60 (in float64, 600) under its row's greatest is raised to that.
-    No row's sum can
-    then underflow, however extreme the logits are.
+    No row's sum can then underflow, however extreme the logits are.
     """
 
     def __init__(self, prior: Tensor) -> None:
