@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -11,12 +12,16 @@ logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 20.0
 
+_Batch = TypeVar("_Batch")
+
 
 @contextmanager
-def shown_progress(name: str, total: int, unit: str, *, bar: bool) -> Iterator[Callable[[int], object]]:
+def shown_progress(
+    name: str, total: int, unit: str, *, bar: bool, leave: bool = True
+) -> Iterator[Callable[[int], object]]:
     """Gives a function to call with the number of units that have just been done."""
     if bar:
-        with tqdm(desc=name, total=total, unit=unit) as drawn:
+        with tqdm(desc=name, total=total, unit=unit, leave=leave) as drawn:
             yield drawn.update
         return
     done, started = 0, time.monotonic()
@@ -31,3 +36,11 @@ def shown_progress(name: str, total: int, unit: str, *, bar: bool) -> Iterator[C
             last_line = now
 
     yield advance
+
+
+def shown_steps(batches: Iterable[_Batch], name: str, total: int, *, bar: bool) -> Iterator[_Batch]:
+    """An epoch's batches. Its bar makes way for the epoch's figures."""
+    with shown_progress(name, total, "step", bar=bar, leave=False) as advance:
+        for batch in batches:
+            yield batch
+            advance(1)

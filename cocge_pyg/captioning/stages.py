@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
+from cocge_pyg._utils.progress import shown_steps
 from cocge_pyg._utils.seeding import derive_seed, seeded
 from cocge_pyg._utils.storage import (
     Record,
@@ -83,7 +83,7 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
         with seeded(derive_seed(stage.recipe["seed"], stage.name, epoch), device):
             # Equal batches: the judge's hinge grows with the number of negatives.
             batches = torch.randperm(images).tensor_split(math.ceil(images / batch_size))
-            for rows in tqdm(batches, f"{stage.name} {epoch + 1}", leave=False, disable=not progress):
+            for rows in shown_steps(batches, f"{stage.name} {epoch + 1}", len(batches), bar=progress):
                 optimizer.zero_grad()
                 loss = stage.loss(epoch, rows)
                 loss.backward()

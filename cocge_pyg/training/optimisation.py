@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from cocge_pyg._utils.distributed import Team
+from cocge_pyg._utils.progress import shown_steps
 from cocge_pyg._utils.seeding import derive_seed, seeded
 from cocge_pyg._utils.storage import load_optimizer, optimizer_tensors, section
 from cocge_pyg.errors import CocgeError
@@ -77,9 +77,7 @@ class Trainer:
             targets = labels[order].to(device).split([len(batch) for batch in rows])
             batches = zip(inputs.batches(rows, derive_seed(self.config.seed, "views", epoch)), targets, strict=True)
             total = torch.zeros((), dtype=torch.float64, device=device)
-            for step, (features, target) in enumerate(
-                tqdm(batches, f"epoch {epoch}", len(rows), leave=False, disable=not progress)
-            ):
+            for step, (features, target) in enumerate(shown_steps(batches, f"epoch {epoch}", len(rows), bar=progress)):
                 share = self._rate_share(epoch, step, len(rows))
                 for group, first in zip(self.optimizer.param_groups, self._first_rates, strict=True):
                     group["lr"] = first * share

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, evaluate, train
+from cocge_pyg._utils import progress
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.runs.folder import RunFolder
@@ -168,3 +169,10 @@ def test_a_truncated_or_newer_checkpoint_is_explained(damage, message, finished,
     RunFolder(tmp_path).model.write_bytes(damage(RunFolder(finished.folder).model.read_bytes()))
     with pytest.raises(CocgeError, match=message):
         Checkpoint.load(tmp_path)
+
+
+def test_a_long_epoch_shows_its_progress_in_the_log(shapes, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "cocge_pyg")
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    train(shapes, tmp_path, quick_config(epochs=1))
+    assert "epoch 1: 1 of " in caplog.text
