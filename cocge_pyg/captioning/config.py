@@ -38,12 +38,14 @@ class CaptionConfig:
     judge_width: PositiveInt = 1024
     judge_word_width: PositiveInt = 300
     margin: PositiveFloat = 0.2
+    judge_loss: Literal["hinge", "softmax"] = "hinge"
 
     judge_epochs: PositiveInt = 30
     judge_warmup: Count = 5
     mle_epochs: PositiveInt = 200
     tune_epochs: PositiveInt = 100
     samples: PositiveInt = 1
+    look_alikes: PositiveInt = 1
     batch_size: Annotated[int, Range(2)] = 128
     lr: PositiveFloat = 5e-4
     tune_lr: PositiveFloat | None = None

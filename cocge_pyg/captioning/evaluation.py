@@ -12,6 +12,7 @@ from torch import Tensor
 from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.judge import Judge
+from cocge_pyg.captioning.look_alikes import nearest_others
 from cocge_pyg.captioning.loops import open_words, repeats_a_trigram
 from cocge_pyg.captioning.metrics import caption_metrics, check_tools
 from cocge_pyg.captioning.runs import CaptionFolder
@@ -154,15 +155,6 @@ class PairTask:
         texts = torch.cat([judge.embed_captions(part.to(images.device)) for part in captions.split(IMAGES_AT_ONCE)])
         gaps = [((images[owner] - images[others]) * texts).sum(dim=1) for others in self.neighbours[owner].T]
         return (torch.stack(gaps, dim=1) > 0).double().cpu()
-
-
-def nearest_others(features: Tensor, count: int) -> Tensor:
-    """``[N, F]`` -> ``[N, count]``: each row's nearest other rows. Among equals, the earlier one comes first."""
-    nearest = []
-    for rows in torch.arange(len(features)).split(1024):
-        distances = torch.cdist(features[rows], features).scatter(1, rows[:, None], math.inf)
-        nearest.append(distances.argsort(dim=1, stable=True)[:, :count].clone())
-    return torch.cat(nearest)
 
 
 def hard_pairs(captions: Sequence[Words], distractors: Tensor) -> Tensor:

@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 from cocge_pyg.captioning.tokens import EOS, word_mask
 
+_TEMPERATURE = 0.1
+
 
 class Judge(nn.Module):
     """Embeds images and captions so that a matching pair has a high cosine."""
@@ -41,6 +43,12 @@ def contrastive_loss(cosines: Tensor, margin: float, *, hardest: bool = True) ->
     matching = torch.eye(len(cosines), dtype=torch.bool, device=cosines.device)
     hinges = (margin + torch.stack([cosines, cosines.T]) - cosines.diagonal()[:, None]).relu().masked_fill(matching, 0)
     return (hinges.amax(dim=2) if hardest else hinges.sum(dim=2)).sum(dim=0)
+
+
+def softmax_loss(cosines: Tensor) -> Tensor:
+    """The cross-entropy of finding each image's caption and each caption's image in the batch: ``[B, B]`` -> ``[]``."""
+    own = torch.arange(len(cosines), device=cosines.device)
+    return F.cross_entropy(torch.cat([cosines, cosines.T]) / _TEMPERATURE, own.repeat(2))
 
 
 def recall_sum(images: Tensor, captions: Tensor, owner: Tensor) -> float:

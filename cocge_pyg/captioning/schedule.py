@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg._utils.storage import Record
@@ -12,18 +13,20 @@ from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import beam_search
-from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum
+from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum, softmax_loss
+from cocge_pyg.captioning.look_alikes import LookAlikes
 from cocge_pyg.captioning.objectives import caption_reward, leave_one_out_loss, likelihood_loss, self_critical_loss
 from cocge_pyg.captioning.stages import Stage
 
 STAGES = ("judge", "second-judge", "mle", "tune")
 
-_DECAY = 0.8
+_DECAY, _JUDGE_DROPOUT = 0.8, 0.3
 _OWN_WORDS_STEP, _MOST_OWN_WORDS = 0.05, 0.25
 _COMMON = ("max_words", "min_count", "batch_size", "lr", "decay_every", "seed")
 _JUDGE = ("judge_width", "judge_word_width", "judge_warmup", "margin")
 _MLE = ("captioner", "width", "dropout", "own_words_every")
-_TUNE = (*_JUDGE, *_MLE, "judge_epochs", "mle_epochs", "objective", "disc_weight", "tune_lr", "samples")
+_REWARD = ("objective", "disc_weight", "judge_loss", "look_alikes")
+_TUNE = (*_JUDGE, *_MLE, *_REWARD, "judge_epochs", "mle_epochs", "tune_lr", "samples")
 
 
 class Examples:
@@ -64,8 +67,13 @@ class Schedule:
 
     def _judge(self, name: str, judge: Judge) -> Stage:
         config, train, val = self.config, self.train, self.val
+        # The second judge measures, so it stays the paper's whatever judge gives the reward.
+        recipe = self._recipe((*_JUDGE, "judge_loss") if judge is self.networks.judge else _JUDGE)
 
         def loss(epoch: int, rows: Tensor) -> Tensor:
+            if recipe.get("judge_loss") == "softmax":
+                images = F.dropout(train.inputs(rows)[:, :1], _JUDGE_DROPOUT)
+                return softmax_loss(judge(images, train.one_caption_each(rows, epoch)))
             cosines = judge(train.inputs(rows), train.one_caption_each(rows, epoch))
             if epoch >= config.judge_warmup:
                 return contrastive_loss(cosines, config.margin).mean()
@@ -78,7 +86,7 @@ class Schedule:
             captions = torch.cat([judge.embed_captions(part) for part in val.tokens.split(IMAGES_AT_ONCE)])
             return recall_sum(images, captions, rows.repeat_interleave(val.counts).to(images.device))
 
-        return Stage(name, judge, self._recipe(_JUDGE), config.judge_epochs, self._rate, loss, "recall sum", merit)
+        return Stage(name, judge, recipe, config.judge_epochs, self._rate, loss, "recall sum", merit)
 
     def _mle(self) -> Stage:
         config, model, train = self.config, self.networks.mle, self.train
@@ -109,7 +117,8 @@ class Schedule:
             return total + likelihood_loss(model, features, train.one_caption_each(rows, epoch)) if with_mle else total
 
         merit = partial(self._validation_reward, tuned=True)
-        return Stage("tune", model, self._recipe(_TUNE), config.tune_epochs, rate, loss, "reward", merit)
+        order = LookAlikes(train.features[:, 0], config.look_alikes).order if config.look_alikes > 1 else None
+        return Stage("tune", model, self._recipe(_TUNE), config.tune_epochs, rate, loss, "reward", merit, order)
 
     def _reward(self, rows: Tensor, features: Tensor, cider: CiderD | None, captions: Tensor, *, tuned: bool) -> Tensor:
         config = self.config

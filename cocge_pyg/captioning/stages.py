@@ -39,6 +39,7 @@ class Stage:
         recipe: Everything that decides the result, but for ``epochs``. A stored stage is used only if it agrees.
         loss: From the epoch, counted from 0, and a batch's image numbers.
         merit: On validation data; higher is better.
+        order: Draws an epoch's order of the images, if it is not simply at random.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Stage:
     loss: Callable[[int, Tensor], Tensor]
     merit_name: str
     merit: Callable[[], float]
+    order: Callable[[], Tensor] | None = None
 
 
 def differences(stage: Stage, path: Path) -> list[str]:
@@ -81,8 +83,9 @@ def train_stage(stage: Stage, path: Path, images: int, progress: bool) -> list[R
         optimizer.param_groups[0]["lr"] = stage.rate(epoch)
         network.train()
         with seeded(derive_seed(stage.recipe["seed"], stage.name, epoch), device):
+            order = torch.randperm(images) if stage.order is None else stage.order()
             # Equal batches: the judge's hinge grows with the number of negatives.
-            batches = torch.randperm(images).tensor_split(math.ceil(images / batch_size))
+            batches = order.tensor_split(math.ceil(images / batch_size))
             for rows in shown_steps(batches, f"{stage.name} {epoch + 1}", len(batches), bar=progress):
                 optimizer.zero_grad()
                 loss = stage.loss(epoch, rows)

@@ -3,8 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cocge_pyg.captioning.evaluation import hard_pairs, nearest_others
-from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum
+from cocge_pyg.captioning.evaluation import hard_pairs
+from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum, softmax_loss
+from cocge_pyg.captioning.look_alikes import LookAlikes, nearest_others
 
 
 @pytest.mark.parametrize(("hardest", "reduce"), [(True, max), (False, sum)])
@@ -16,6 +17,13 @@ def test_the_hinge_equals_its_formula(hardest, reduce):
         for i in range(5)
     ]
     assert_close(contrastive_loss(s, 0.2, hardest=hardest), torch.tensor(expected))
+
+
+def test_the_softmax_loss_equals_its_formula():
+    s = torch.rand(5, 5)
+    odds = (10 * s).exp()
+    chances = torch.cat([odds.diagonal() / odds.sum(dim=0), odds.diagonal() / odds.sum(dim=1)])
+    assert_close(softmax_loss(s), -chances.log().mean())
 
 
 def test_a_captions_embedding_does_not_depend_on_its_batch():
@@ -40,3 +48,17 @@ def test_an_images_distractor_is_its_nearest_and_hard_pairs_share_their_words():
     distractors = nearest_others(torch.tensor([[0.0], [1], [5], [5.5], [9]]), 1)[:, 0]
     assert distractors.tolist() == [1, 0, 3, 2, 3]
     assert hard_pairs([tuple(text) for text in ("ab", "cd", "ab", "bc", "cb")], distractors).tolist() == [0, 0, 0, 0, 1]
+
+
+def test_look_alikes_stand_together_in_an_order_that_changes():
+    kinds = torch.arange(40) % 10
+    groups = LookAlikes(100 * kinds[:, None] + torch.rand(40, 2), 4)
+    first, second = groups.order(), groups.order()
+    assert sorted(first.tolist()) == [*range(40)]
+    assert all(len(group.unique()) == 1 for group in kinds[first].split(4))
+    assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("images", [1, 2, 7])
+def test_copies_and_groups_larger_than_the_data_lose_no_image(images):
+    assert sorted(LookAlikes(torch.zeros(images, 3), 5).order().tolist()) == [*range(images)]

@@ -47,6 +47,16 @@ def test_variants_start_from_the_same_stages(captioner, objective, dots, tiny, c
         assert same(new.captioner, old.captioner) == (objective == "cider+disc")
 
 
+@pytest.mark.parametrize("change", [{"judge_loss": "softmax"}, {"look_alikes": 4}])
+def test_another_reward_leaves_the_measuring_judge_as_it_was(change, dots, tiny, caption_run, tmp_path):
+    train_captioner(dots, tmp_path, tiny.updated(**change), start_from=caption_run)
+    new, old = CaptionCheckpoint.load(tmp_path), CaptionCheckpoint.load(caption_run)
+    assert same(new.second_judge, old.second_judge)
+    assert same(new.mle, old.mle)
+    assert same(new.judge, old.judge) == ("judge_loss" not in change)
+    assert not same(new.captioner, old.captioner)
+
+
 def test_test_captions_do_not_reach_training(dots, tiny, caption_run, tmp_path):
     held_out, copy = read_captions(dots).split("test").images, shutil.copytree(dots.parent, tmp_path / "data")
     rows = [line.split(",") for line in dots.read_text().splitlines()]
