@@ -37,7 +37,7 @@ VARIANTS = {
     "three times the rate": Variant(rate=3),
 }
 SPLITS = {"val": "val", "held_out": "test"}
-_HELD_OUT_SHARE, _IMAGES_A_HELD_OUT_PAIR, _FRESH_IMAGES = 0.25, 80, 1000
+_HELD_OUT_SHARE, _IMAGES_A_HELD_OUT_PAIR, _FRESH_IMAGES, _BATCH = 0.25, 80, 1000, 8
 _IMAGENET_COLOURS = transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 
 
@@ -99,9 +99,13 @@ class Search:
             steps = [size, transforms.RandomHorizontalFlip(float(flip)), transforms.ToTensor(), _IMAGENET_COLOURS]
             images = ImageDataset(self.splits, split, self.config, transform=transforms.Compose(steps))
             cuts = sorted({depth - variant.blocks for variant in VARIANTS.values() if variant.flip or not flip})
-            batches = torch.utils.data.DataLoader(images, batch_size=8)
-            parts = [extracted(self.dino, pixels, cuts, self.config.pooled_layers) for pixels, _ in batches]
-            save_file({name: torch.cat([part[name] for part in parts]) for name in parts[0]}, path)
+            whole: dict[str, Tensor] = {}  # Filled in place, since joining parts would hold the gigabytes twice.
+            for step, (pixels, _) in enumerate(torch.utils.data.DataLoader(images, batch_size=_BATCH)):
+                parts = extracted(self.dino, pixels, cuts, self.config.pooled_layers)
+                whole = whole or {name: part.new_empty(len(images), *part.shape[1:]) for name, part in parts.items()}
+                for name, part in parts.items():
+                    whole[name][step * _BATCH :][:_BATCH] = part
+            save_file(whole, path)
         stored = load_file(path)
         return stored[str(depth - blocks)], stored["features"]
 
@@ -130,7 +134,7 @@ def main() -> None:
     parser = argument_parser(__doc__, data="a CSV file of labels, or UT-Zappos' folder", several=False)
     parser.add_argument("--name", default="tuning_search", help="the name of the result's files")
     parser.add_argument("--rows", nargs="*", choices=VARIANTS, default=[*VARIANTS], help="the others are kept")
-    parser.add_argument("--images", type=int, default=6000, help="how many to train on")
+    parser.add_argument("--images", type=int, default=4000, help="how many to train on")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
     parser.add_argument("--resamples", type=int, default=300)
     args = parser.parse_args()
