@@ -31,26 +31,25 @@ SMALL = CaptionConfig(
 _GAINS, _RESAMPLES = ("second_accuracy", "second_accuracy_five"), 1000
 
 
-def caption_parser(description: str | None, rows: list[str]) -> argparse.ArgumentParser:
+def caption_parser(description: str | None, split: str) -> argparse.ArgumentParser:
     parser = argument_parser(description, data="Karpathy's dataset_flickr8k.json, beside its images", several=False)
-    parser.add_argument("--rows", nargs="+", choices=rows, default=rows, help="the others are kept")
+    parser.add_argument("--split", choices=["val", "test"], default=split, help="val, while you choose settings")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
     return parser
 
 
 class Runs:
-    """All runs are judged on the same pairs of images of a ``split``, and by the same second judge."""
+    """All runs are judged on the same pairs of images of a split, and by the same second judge."""
 
-    def __init__(self, args: argparse.Namespace, split: str) -> None:
-        self._args, self._split = args, split
-        self.base = SMALL.updated(**parse_assignments(args.set))
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self.base = args, SMALL.updated(**parse_assignments(args.set))
         self._evaluations: dict[CaptionConfig, CaptionEvaluation] = {}
 
     def evaluation(self, config: CaptionConfig) -> CaptionEvaluation:
         if config not in self._evaluations:
             first = self._trained(self.base.updated(objective="mle"))
             self._evaluations[config] = evaluate_captions(
-                self._trained(config), split=self._split, pairs_from=first, device=config.device
+                self._trained(config), split=self._args.split, pairs_from=first, device=config.device
             )
         return self._evaluations[config]
 
@@ -75,9 +74,10 @@ class Runs:
     def _donor(self, config: CaptionConfig) -> CaptionConfig | None:
         """The run that has most of this one's stages or epochs."""
         untuned = self._without_judge(config).updated(objective="mle", tune_epochs=self.base.tune_epochs)
+        shorter = config.tune_epochs - self.base.tune_epochs
         chain = [
             config.updated(block_loops=self.base.block_loops),
-            config.updated(tune_epochs=max(self.base.tune_epochs, config.tune_epochs - self.base.tune_epochs)),
+            config.updated(tune_epochs=shorter) if shorter > 0 else config,
             untuned,
             self.base.updated(objective="mle"),
         ]

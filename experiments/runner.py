@@ -25,6 +25,7 @@ from cocge_pyg.scripting import cache_root, code_fingerprint, records_csv
 logger = logging.getLogger("cocge_pyg.experiments")
 
 RESULTS = Path(__file__).parent / "results"
+_SPREADSHEET_GUARD = re.compile(r"^'(?=\s*[=+@-])")
 
 Row = Mapping[str, object]
 World = Literal["open", "closed"]
@@ -154,7 +155,8 @@ def write_table(path: Path, rows: Sequence[Row], *, caption: str = "", keep_othe
     With ``keep_others``, the file's rows stay unless a new one has the same first cell.
     """
     if keep_others and path.exists():
-        stored: list[Row] = [*csv.DictReader(path.read_text(encoding="utf-8").splitlines())]
+        read = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+        stored: list[Row] = [{name: _SPREADSHEET_GUARD.sub("", cell) for name, cell in row.items()} for row in read]
         rows = [*{next(iter(row.values())): row for row in [*stored, *rows]}.values()]
     if not rows:
         print(f"There is nothing to write to {path}.")
