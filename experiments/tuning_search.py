@@ -31,10 +31,8 @@ VARIANTS = {
     "six blocks": Variant(blocks=6),
     "adapters of rank 8": Variant(rank=8, rate=25),
     "a quarter of the patches": Variant(patches=0.25),
-    "all patches": Variant(patches=1),
     "a flipped view": Variant(flip=True),
     "a query for each factor": Variant(queries=True),
-    "three times the rate": Variant(rate=3),
 }
 SPLITS = {"val": "val", "held_out": "test"}
 _HELD_OUT_SHARE, _IMAGES_A_HELD_OUT_PAIR, _FRESH_IMAGES, _BATCH = 0.25, 80, 1000, 8
