@@ -13,7 +13,7 @@ from runner import argument_parser, kept_folder
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
 from cocge_pyg.scripting import code_fingerprint, parse_assignments
 
-# Spelt out, so that the experiments do not move with the defaults that they decide.
+# Spelt out, so that the experiments do not move with the defaults that they decide. Longer runs go on from these.
 SMALL = CaptionConfig(
     image_size=168,
     grid=3,

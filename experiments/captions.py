@@ -3,7 +3,7 @@
 from caption_runs import Runs, caption_parser
 from runner import run_script, write_table
 
-from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation
+from cocge_pyg.captioning import CaptionConfig
 
 ROWS = [
     ("fc", "mle", 0),
@@ -17,18 +17,6 @@ ROWS = [
     ("attention", "cider", 0),
     ("attention", "cider+disc", 1),
 ]
-LOOK_ALIKES = 6
-
-
-def look_alikes(plain: CaptionEvaluation, telling: CaptionEvaluation) -> list[dict[str, object]]:
-    """The first hard pairs, whatever their captions: both images of each, under both objectives."""
-    captions = {a.image: (a.caption, b.caption) for a, b in zip(plain.pairs, telling.pairs, strict=True)}
-    pairs = dict.fromkeys(tuple(sorted([pair.image, pair.distractor])) for pair in plain.pairs if pair.hard)
-    return [
-        {"pair": number, "image": image.name, "cider": captions[image][0], "cider+disc": captions[image][1]}
-        for number, pair in enumerate(list(pairs)[:LOOK_ALIKES], start=1)
-        for image in pair
-    ]
 
 
 def main() -> None:
@@ -44,8 +32,6 @@ def main() -> None:
     changed = [f"`{name}={value}`" for name, value in base.to_dict().items() if value != getattr(CaptionConfig(), name)]
     name = "captions" if args.split == "test" else "captions_val"
     write_table(args.out / f"{name}.csv", table, caption=f"The {args.split} split, with {', '.join(changed)}.")
-    examples = look_alikes(runs.evaluation(runs.cider_alone(config)), runs.evaluation(config))
-    write_table(args.out / f"{name}_examples.csv", examples, caption="Look-alike images, by the attention captioner.")
 
 
 if __name__ == "__main__":
