@@ -1,7 +1,7 @@
 """A paired bootstrap of the AUC, which draws whole photos, since the crops of one photo are not independent."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -13,7 +13,7 @@ from cocge_pyg import CompositionMetric
 from cocge_pyg.datasets import FeatureDataset
 from cocge_pyg.models import CompositionModel
 
-_ROWS_AT_ONCE = 128
+_PAIRS_AT_ONCE = 512
 
 
 class Outcomes:
@@ -33,12 +33,11 @@ class Outcomes:
         candidates, true = candidates if allowed is None else candidates[allowed[candidates]], true_ids(data)
         is_seen = (seen[true] & (true >= 0)).any(dim=1)
         self.scores, is_best = torch.full((len(data), 4), -math.inf), torch.zeros(len(data), dtype=torch.bool)
-        for rows in torch.arange(len(data)).split(_ROWS_AT_ONCE):
-            for column, ids in (0, candidates[seen[candidates]]), (2, candidates[~seen[candidates]]):
-                if not len(ids):
-                    continue
-                self.scores[rows, column], places = model(data.features[rows], ids).max(dim=1)
-                is_best[rows] |= (ids[places, None] == true[rows]).any(dim=1) & (is_seen[rows] == (column == 0))
+        score = model.scorer(data.features)
+        for column, ids in (0, candidates[seen[candidates]]), (2, candidates[~seen[candidates]]):
+            if len(ids):
+                self.scores[:, column], best = _best_pairs(score, ids, len(data))
+                is_best |= (best[:, None] == true).any(dim=1) & (is_seen == (column == 0))
         self.target = 2 * ~is_seen + ~is_best
 
     def auc(self, rows: Tensor) -> float:
@@ -50,6 +49,17 @@ class Outcomes:
         """Top-1 in percent, with ``bias`` added to the unseen pairs."""
         answers = (self.scores + torch.tensor([0, 0, bias, bias])).argmax(dim=1)
         return 100 * float((answers == self.target).double().mean())
+
+
+def _best_pairs(score: Callable[[Tensor], Tensor], ids: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Each of ``count`` samples' best score among the pairs ``ids``, and that pair."""
+    peak, best = torch.full((count,), -math.inf), torch.full((count,), int(ids[0]))
+    for block in ids.split(_PAIRS_AT_ONCE):
+        scores = score(block)
+        rows = scores.amax(dim=1) > peak  # Few, after the first blocks; and the place costs more than the value.
+        peak[rows], places = scores[rows].max(dim=1)
+        best[rows] = block[places]
+    return peak, best
 
 
 def true_ids(data: FeatureDataset) -> Tensor:

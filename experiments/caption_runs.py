@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from bootstrap import interval, resamples
-from runner import argument_parser, kept_folder
+from runner import add_choices, argument_parser, kept_folder
 
 from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation, evaluate_captions, train_captioner
 from cocge_pyg.scripting import code_fingerprint, parse_assignments
@@ -33,8 +33,7 @@ _GAINS, _RESAMPLES = ("second_accuracy", "second_accuracy_five"), 1000
 
 def caption_parser(description: str | None, split: str) -> argparse.ArgumentParser:
     parser = argument_parser(description, data="Karpathy's dataset_flickr8k.json, beside its images", several=False)
-    parser.add_argument("--split", choices=["val", "test"], default=split, help="val, while you choose settings")
-    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+    add_choices(parser, split)
     return parser
 
 

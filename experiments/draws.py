@@ -1,6 +1,5 @@
 """Keep each row's bootstrap draws in a file, so that rows can be compared after their runs have been deleted."""
 
-import csv
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from bootstrap import Outcomes, photos_of, resampled_aucs, resamples
+from runner import read_table
 from torch import Tensor
 
 from cocge_pyg import Checkpoint, Evaluation, hard_mask
@@ -49,10 +49,9 @@ def drawn(
 
 def read_draws(path: Path) -> dict[tuple[str, str], Draws]:
     """By data set and row."""
-    rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines()) if path.exists() else ()
     return {
         (row["dataset"], row["row"]): Draws(float(row["auc"]), torch.tensor([*map(float, row["resampled"].split())]))
-        for row in rows
+        for row in read_table(path)
     }
 
 

@@ -48,8 +48,8 @@ def argument_parser(
     return parser
 
 
-def add_choices(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--split", default="test", help="val, while you choose settings")
+def add_choices(parser: argparse.ArgumentParser, split: str = "test") -> None:
+    parser.add_argument("--split", choices=["val", "test"], default=split, help="val, while you choose settings")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
 
 
@@ -107,14 +107,15 @@ def all_trained(data: Path | Splits, configs: Sequence[Config], args: argparse.N
     return [folders[distinct.index(config)] for config in configs]
 
 
-def trained_at_best_rates(data: Path | Splits, configs: Sequence[Config], args: argparse.Namespace) -> list[list[Path]]:
-    """For each of ``configs`` a run a seed, at the one of ``args.rates`` that gives the first seed its best AUC."""
-    if args.rates:
-        trials = [[config.updated(lr=rate, seed=args.seeds[0]) for rate in args.rates] for config in configs]
-        configs = [
-            max(zip(tried, runs, strict=True), key=lambda trial: result_of(trial[1])["auc"] or 0)[0]
-            for tried, runs in zip(trials, _trained_in_groups(data, trials, args), strict=True)
-        ]
+def best_rates(data: Path | Splits, configs: Sequence[Config], args: argparse.Namespace) -> list[float]:
+    """For each of ``configs``, the one of ``args.rates`` that gives the first seed its best validation AUC."""
+    trials = [[config.updated(lr=rate, seed=args.seeds[0]) for rate in args.rates] for config in configs]
+    aucs = [[result_of(run)["auc"] or 0 for run in runs] for runs in _trained_in_groups(data, trials, args)]
+    return [args.rates[tried.index(max(tried))] for tried in aucs]
+
+
+def trained_with_seeds(data: Path | Splits, configs: Sequence[Config], args: argparse.Namespace) -> list[list[Path]]:
+    """For each of ``configs``, a run a seed."""
     return _trained_in_groups(data, [[config.updated(seed=seed) for seed in args.seeds] for config in configs], args)
 
 
@@ -149,15 +150,19 @@ def summary(name: str, values: Sequence[float | None]) -> dict[str, object]:
     }
 
 
+def read_table(path: Path) -> list[dict[str, str]]:
+    """The rows that :func:`write_table` wrote there, if any."""
+    rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines()) if path.exists() else ()
+    return [{name: _SPREADSHEET_GUARD.sub("", cell) for name, cell in row.items()} for row in rows]
+
+
 def write_table(path: Path, rows: Sequence[Row], *, caption: str = "", keep_others: bool = False) -> None:
     """Write the CSV file, and the same table as Markdown beside it.
 
     With ``keep_others``, the file's rows stay unless a new one has the same first cell.
     """
-    if keep_others and path.exists():
-        read = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
-        stored: list[Row] = [{name: _SPREADSHEET_GUARD.sub("", cell) for name, cell in row.items()} for row in read]
-        rows = [*{next(iter(row.values())): row for row in [*stored, *rows]}.values()]
+    if keep_others:
+        rows = [*{next(iter(row.values())): row for row in [*read_table(path), *rows]}.values()]
     if not rows:
         print(f"There is nothing to write to {path}.")
         return

@@ -4,19 +4,31 @@ import csv
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from draws import Draws, drawn, read_draws, write_draws
 from rows import METHODS, SAME_IN_BOTH_WORLDS, Row
-from runner import RESULTS, World, argument_parser, result_of, summary, trained_at_best_rates, write_table
+from runner import (
+    RESULTS,
+    World,
+    argument_parser,
+    best_rates,
+    read_table,
+    result_of,
+    summary,
+    trained_with_seeds,
+    write_table,
+)
 from sources import BENCHMARKS, DEMOS, find_dataset, like_cgqa
 
 from cocge_pyg import Checkpoint, CocgeError, Config, evaluate
 from cocge_pyg.datasets import Splits, load_splits
 from cocge_pyg.models import model_options
-from cocge_pyg.scripting import parse_assignments
+from cocge_pyg.scripting import parse_assignments, read_log
 
 FIGURES = ("best_seen", "best_unseen", "best_hm", "auc")
+_LOSS_OVER_ALL_PAIRS, _NEGATIVES = ("cocge", "compcos"), 4096
 _QUICK_OPTIONS = {"hidden": 16, "embedding": 16, "modules": 2, "width": 2}
 
 
@@ -54,7 +66,7 @@ class Study:
         self.datasets: dict[str, Splits | None]
         if args.labels:
             own = args.labels.resolve().parent.name
-            self.datasets = {own: load_splits(args.labels, Config.create("best", **self._general(like_cgqa())))}
+            self.datasets = {own: load_splits(args.labels, Config.create("best", **like_cgqa() | self._general()))}
         else:
             self.datasets = {
                 name: find_dataset(name, args.data, args.runs, stand_in=args.stand_in, feature_file=args.feature_file)
@@ -62,9 +74,8 @@ class Study:
             }
         self.file = args.out / (f"{name}_{own}.csv" if args.labels else f"{name}.csv")
 
-    def _general(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        foreign = self._model_settings()
-        return {name: value for name, value in {**defaults, **self.settings}.items() if name not in foreign}
+    def _general(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if name not in self._model_settings()}
 
     def _model_settings(self) -> set[str]:
         return {name for method in self.methods.values() for name in model_options(method["model"])}
@@ -78,12 +89,16 @@ class Study:
         if self.args.quick:
             narrow = {} if row.method in self.args.add else _QUICK_OPTIONS
             settings |= {"epochs": 2} | {name: value for name, value in narrow.items() if name in options}
-        # A model's own setting applies to the rows that have it.
-        foreign = self._model_settings() - options.keys()
-        changes = (like_cgqa() if self.args.labels else {}) | self.settings
-        settings |= {name: value for name, value in changes.items() if name not in foreign}
+        if self.args.labels:
+            settings |= like_cgqa() | ({"negatives": _NEGATIVES} if settings["model"] in _LOSS_OVER_ALL_PAIRS else {})
+        settings |= self._changes(row)
         preset = "cgqa" if self.args.labels else "demo" if dataset in DEMOS else dataset
         return Config.create(settings.pop("preset", preset), **settings)
+
+    def _changes(self, row: Row) -> dict[str, Any]:
+        """What ``--set`` changes: not what the row is about, nor the settings of other models."""
+        foreign = self._model_settings() - model_options(self.methods[row.method]["model"]).keys()
+        return {name: value for name, value in self.settings.items() if name not in {*foreign, *row.settings}}
 
     def runs(self, dataset: str, rows: Sequence[Row], world: World) -> list[list[Path]]:
         """Each row's folders, one a seed; none for a row that is left empty."""
@@ -93,8 +108,12 @@ class Study:
         chosen = {*self.args.methods, *self.args.add} - skipped
         if data is None:
             return [[] for _ in rows]
-        configs = [self.config(dataset, row, world) for row in rows if row.method in chosen]
-        folders = iter(trained_at_best_rates(data, configs, self.args))
+        wanted = [row for row in rows if row.method in chosen]
+        configs = [self.config(dataset, row, world) for row in wanted]
+        if self.args.rates:  # A method's variants take its rate, so that they differ in one thing only.
+            rates = best_rates(data, [self.config(dataset, Row(row.method), world) for row in wanted], self.args)
+            configs = [config.updated(lr=rate) for config, rate in zip(configs, rates, strict=True)]
+        folders = iter(trained_with_seeds(data, configs, self.args))
         return [next(folders) if row.method in chosen else [] for row in rows]
 
     def first_runs(self, *methods: str) -> Iterator[tuple[str, Splits, list[Path]]]:
@@ -119,7 +138,10 @@ class Study:
                 epochs = [f"{result['epoch']}/{result['epochs_trained']}" for result in map(result_of, runs)]
                 line = self.line(name, row, [result.to_dict() for result in found], FIGURES)
                 rate = f"{Checkpoint.load(runs[0]).config.lr:g}" if runs else ""
-                lines.append(line | {"lr": rate, "kept_of_epochs": " ".join(epochs)})
+                tried = " ".join(f"{rate:g}" for rate in self.args.rates if runs)
+                lines.append(line | {"lr": rate, "rates_tried": tried, "kept_of_epochs": " ".join(epochs)})
+                seconds = [entry["seconds"] for run in runs for entry in read_log(run)]
+                lines[-1]["seconds_an_epoch"] = f"{median(seconds):.1f}" if runs else ""
                 if runs and data and self.args.resamples:
                     draws[name, row.label] = drawn(runs, found, masks, data, self.args.resamples)
         self.write(lines)
@@ -146,20 +168,21 @@ class Study:
         line |= {"backbone": ("fine-tuned" if finetuned else "frozen") if results else "", "seeds": len(results) or ""}
         for figure in figures:
             line |= summary(figure, [result[figure] for result in results]) | {f"{figure}_paper": paper.get(figure, "")}
+        line["changes"] = " ".join(f"{name}={value}" for name, value in self._changes(row).items() if results)
         if self.args.labels:  # No published figure compares.
             return {name: value for name, value in line.items() if not name.endswith("_paper")}
         return line | {"paper_dataset": paper.get("dataset", "")}
 
     def write(self, lines: Sequence[Mapping[str, object]]) -> None:
-        changes = ", ".join(f"`{name}={value}`" for name, value in self.settings.items()) or "none"
-        check = " A check of the code: the figures mean nothing." if self.args.quick else ""
-        shared = " Methods without a graph keep their best open-world epoch." if self.args.share_runs else ""
-        rates = ", ".join(f"{rate:g}" for rate in self.args.rates)
-        search = f" The learning rate is the best of {rates} on the first seed's validation data." if rates else ""
-        own = " The data is not C-GQA, though the settings are." if self.args.labels else ""
-        caption = f"{self.title}{own}\n\nSettings changed from the paper's: {changes}.{search}{shared}{check}"
-        if self.args.keep_others and self.file.exists():
-            stored = {_key(line): line for line in csv.DictReader(self.file.read_text(encoding="utf-8").splitlines())}
+        notes = {
+            "The data is not C-GQA, though the settings are.": self.args.labels,
+            "The column `changes` has the settings that differ from the paper's.": True,
+            "Methods without a graph keep their best open-world epoch.": self.args.share_runs,
+            "A check of the code: the figures mean nothing.": self.args.quick,
+        }
+        caption = f"{self.title}\n\n{' '.join(note for note, applies in notes.items() if applies)}"
+        if self.args.keep_others:
+            stored = {_key(line): line for line in read_table(self.file)}
             lines = [line if line["seeds"] else {**line, **stored.get(_key(line), {})} for line in lines]
         write_table(self.file, lines, caption=caption)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError
 
-_CPU_BLOCK_SCORES = 2**23
+_CPU_BLOCK_SCORES = 2**20  # Larger blocks leave the cache, and are then several times slower.
 _GPU_BLOCK_SCORES = 2**26
 _MAX_BLOCK_COLUMNS = 8192
 

@@ -110,7 +110,7 @@ class GraphEmbedder(DerivingModule):
         with torch.autocast(images.device.type if images.is_cuda else "cpu", enabled=False):
             images, factors = images.to(self.rho.dtype), self._factors()
             rate = self._hidden_dropout if self.training else 0.0
-            if ids is not None and (rate or not self.unit_pairs or offset is None):
+            if ids is not None and (rate or not self.unit_pairs or offset is None or self._receives_at_rho):
                 logits = images @ self._scaled(factors.embed_pairs(ids, rate)).T
                 return F.cross_entropy(logits if offset is None else logits + offset, self._seen_position(labels))
             tiles = self._tiles(ids, offset, execution.tile or default_tile_size(images.device, factors.a.shape[1]))
@@ -132,7 +132,7 @@ class GraphEmbedder(DerivingModule):
         A pair outside the graph is embedded as a node that receives from its primitives and sends nothing.
         """
         if self.is_factored(execution, training=self.training) and not (self.training and self._hidden_dropout):
-            if self._keeps_norms(images):
+            if self._keeps_norms(images) and not self._receives_at_rho:
                 return self._grid_scorer().scorer(images)
             return self._factors().scorer(images, unit_pairs=self.unit_pairs)
         nodes = self._embed_nodes(execution)
@@ -161,13 +161,17 @@ class GraphEmbedder(DerivingModule):
     def _hidden_dropout(self) -> float:
         return self.encoder.hidden_dropout if isinstance(self.encoder, GCNEncoder) else 0.0
 
+    @property
+    def _receives_at_rho(self) -> bool:
+        return self.weights.primitive_to_composition == "rho"
+
     def _obstacle(self, training: bool, all_pairs: bool) -> str | None:
         """What breaks the factored algebra, and how to remove it."""
         if type(self.encoder) is not GCNEncoder:
             return f"the encoder {type(self.encoder).__name__}. Set encoder=gcn"
         if self.extra_edges.numel():
             return "extra edges. Leave out related_states and related_objects"
-        if self.weights.primitive_to_composition != "one" or not self.weights.composition_self_loop:
+        if (all_pairs and self._receives_at_rho) or not self.weights.composition_self_loop:
             return "other weights than 1 for what a composition receives. Restore them"
         if training and (self.encoder.dropout or (self.dropout and self.dropout_on == "nodes")):
             return "per-node dropout. Set dropout_on=primitives"
@@ -203,7 +207,8 @@ class GraphEmbedder(DerivingModule):
 
     def _factors(self) -> Factors:
         assert isinstance(self.encoder, GCNEncoder)
-        return Factors.of(self.encoder, *self._inputs(), self._mean())
+        receives = self.derived("receives", lambda: weigh("rho", self.rho)) if self._receives_at_rho else None
+        return Factors.of(self.encoder, *self._inputs(), self._mean(), receives)
 
     def _keeps_norms(self, images: Tensor) -> bool:
         """A GPU would wait for each of the small bands, and a traced program cannot branch on the ids."""

@@ -2,6 +2,7 @@
 
 A composition receives itself, its state and its object at weight 1, and its input is their mean. So its hidden
 vector is ``relu(a_s + b_o)`` and its output is ``M u``, with ``u = [relu(a_s + b_o) + h_s + h_o, 1]``.
+Another weight for the state and the object leaves that hidden vector as it is, and changes only the output's mean.
 """
 
 from collections.abc import Callable
@@ -48,6 +49,7 @@ class Factors:
     """All that the compositions' embeddings depend on.
 
     Shapes: ``a``, ``h_states`` ``[S, H]``; ``b``, ``h_objects`` ``[O, H]``; ``weight [D, H]``; ``bias [D]``.
+    ``receives [S, O]`` is the weight with which a composition receives its state and its object, unless that is 1.
     """
 
     a: Tensor
@@ -56,16 +58,19 @@ class Factors:
     h_objects: Tensor
     weight: Tensor
     bias: Tensor
+    receives: Tensor | None = None
 
     @classmethod
-    def of(cls, encoder: GCNEncoder, states: Tensor, objects: Tensor, mean: PrimitiveMean) -> "Factors":
+    def of(
+        cls, encoder: GCNEncoder, states: Tensor, objects: Tensor, mean: PrimitiveMean, receives: Tensor | None = None
+    ) -> "Factors":
         """From the primitives' inputs ``[S, F]`` and ``[O, F]``, after any dropout."""
         sizes = [len(states), len(objects)]
         weight, bias = encoder.conv1.lin.weight, encoder.conv1.bias
         a, b = (F.linear(torch.cat([states, objects]), weight, bias) / 2).split(sizes)
         hidden = dropout(F.linear(mean(states, objects), weight, bias).relu(), encoder.hidden_dropout, encoder.training)
         h_states, h_objects = hidden.split(sizes)
-        return cls(a, b, h_states, h_objects, encoder.conv2.lin.weight, encoder.conv2.bias)
+        return cls(a, b, h_states, h_objects, encoder.conv2.lin.weight, encoder.conv2.bias, receives)
 
     @property
     def prefers_gram(self) -> bool:
@@ -78,6 +83,7 @@ class Factors:
 
         Zeros fill the width up to a multiple of 8, which matrix kernels run faster on.
         """
+        assert self.receives is None
         extra = 8 - self.a.shape[1] % 8
         a, b, h_objects = (F.pad(part, (0, extra)) for part in (self.a, self.b, self.h_objects))
         matrix = F.pad(torch.cat([self.weight / 3, self.bias[:, None]], dim=1), (0, extra - 1))
@@ -87,8 +93,11 @@ class Factors:
         """Layer 2 of the pairs ``ids [T]``, before normalising: ``[T, D]``."""
         states, objects = ids // len(self.b), ids % len(self.b)
         hidden = dropout((self.a.index_select(0, states) + self.b.index_select(0, objects)).relu(), hidden_dropout)
-        received = hidden + self.h_states.index_select(0, states) + self.h_objects.index_select(0, objects)
-        return F.linear(received / 3, self.weight, self.bias)
+        of_states, of_objects = self.h_states.index_select(0, states), self.h_objects.index_select(0, objects)
+        if self.receives is None:
+            return F.linear((hidden + of_states + of_objects) / 3, self.weight, self.bias)
+        share = self.receives.flatten().index_select(0, ids)[:, None]
+        return F.linear((hidden + share * (of_states + of_objects)) / (1 + 2 * share), self.weight, self.bias)
 
     @torch.no_grad()
     def embed_primitives(self, mean: PrimitiveMean) -> tuple[Tensor, Tensor]:
@@ -117,7 +126,7 @@ class Factors:
 
     def scorer(self, images: Tensor, *, unit_pairs: bool = True) -> Callable[[Tensor], Tensor]:
         """A map from ids ``[T]`` to ``images [B, D]`` times their (unit) embeddings: ``[B, T]``."""
-        if self.weight.shape[1] >= self.weight.shape[0]:
+        if self.receives is not None or self.weight.shape[1] >= self.weight.shape[0]:
 
             def through_output(ids: Tensor) -> Tensor:
                 z = self.embed_pairs(ids)

@@ -47,6 +47,26 @@ def test_loss_and_gradients_are_equal(space, widths, tile, budget, epochs, negat
     assert_close(fast, loss_and_gradients(model, batch, path="gcnconv"), rtol=1e-9, atol=1e-10)
 
 
+@given(spaces(), WIDTHS, WEIGHTINGS, WEIGHTINGS)
+def test_a_composition_that_receives_at_rho_is_equal_in_a_sampled_loss(space, widths, partner, composition):
+    weights = {"primitive_to_primitive": partner, "composition_to_primitive": composition}
+    sizes = {"hidden": widths[0], "embedding": widths[1], "negatives": 1, "hidden_dropout": 0.0}
+    model, batch = make_model(space, primitive_to_composition="rho", **sizes, **weights), make_batch(space)
+    assert_close(loss_and_gradients(model, batch), loss_and_gradients(model, batch, path="gcnconv"))
+    scores = []
+    for path in "factored", "gcnconv":
+        model.execution = Execution(path=path)
+        with torch.no_grad():
+            scores.append(model.eval()(batch[0], torch.arange(space.grid_size)))
+    assert_close(*scores)
+
+
+def test_a_sampled_loss_stays_factored_when_a_composition_receives_at_rho():
+    space = make_space()
+    model, batch = make_model(space, primitive_to_composition="rho", negatives=2), make_batch(space)
+    assert_close(*(loss_and_gradients(model, batch, path=path) for path in ("factored", "gcnconv")))
+
+
 def test_a_budget_that_keeps_only_some_tiles_changes_nothing():
     space = make_space(30, 40)
     model, batch = make_model(space), make_batch(space, 256)  # 2.3 MiB of exponentials
