@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any
 
 from draws import Draws, drawn, read_draws, write_draws
+from given_inputs import with_inputs
 from rows import METHODS, SAME_IN_BOTH_WORLDS, Row
 from runner import (
     RESULTS,
@@ -45,6 +46,7 @@ class Study:
         parser.add_argument("--resamples", type=int, default=0, help="bootstrap draws to keep for conclusions.py")
         parser.add_argument("--add", nargs="+", default=[], metavar="MODEL", help="a row for each, such as your own")
         parser.add_argument("--frozen", action="store_true", help="freeze the backbone in fine-tuned rows")
+        parser.add_argument("--even-inputs", action="store_true", help="centre the words and even out the features")
         parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
         parser.add_argument("--feature-file", metavar="NAME", help="in each data set's folder, in place of its images")
         parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
@@ -53,6 +55,8 @@ class Study:
         args = self.args = parser.parse_args()
         args.quick |= args.stand_in
         args.frozen |= args.stand_in or args.feature_file is not None
+        if args.even_inputs and not (args.labels and args.frozen):
+            raise CocgeError("--even-inputs changes the frozen features of a table. Give --labels and --frozen too.")
         args.seeds = args.seeds[:1] if args.quick else args.seeds
         if (args.quick or set(args.datasets) & set(DEMOS)) and args.out == RESULTS:
             args.out = args.runs / "checks"  # Such figures are no results.
@@ -66,7 +70,9 @@ class Study:
         self.datasets: dict[str, Splits | None]
         if args.labels:
             own = args.labels.resolve().parent.name
-            self.datasets = {own: load_splits(args.labels, Config.create("best", **like_cgqa() | self._general()))}
+            config = Config.create("best", **like_cgqa() | self._general())
+            data = load_splits(args.labels, config)
+            self.datasets = {own: with_inputs(data, config, even=args.even_inputs) if args.frozen else data}
         else:
             self.datasets = {
                 name: find_dataset(name, args.data, args.runs, stand_in=args.stand_in, feature_file=args.feature_file)
@@ -170,6 +176,7 @@ class Study:
             line |= summary(figure, [result[figure] for result in results]) | {f"{figure}_paper": paper.get(figure, "")}
         line["changes"] = " ".join(f"{name}={value}" for name, value in self._changes(row).items() if results)
         if self.args.labels:  # No published figure compares.
+            line["inputs"] = ("evened" if self.args.even_inputs else "as they are") if results else ""
             return {name: value for name, value in line.items() if not name.endswith("_paper")}
         return line | {"paper_dataset": paper.get("dataset", "")}
 
