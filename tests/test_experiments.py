@@ -134,7 +134,7 @@ def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, tmp
 
     flags = ["--labels", data / "table.csv", "--runs", tmp_path / "runs", "--quick", "--frozen", "--keep-others"]
     flags += [f"--set={s}" for s in ("backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words")]
-    flags += ["--rates", 1e-2, 1e-9, "--resamples", 20, "--methods"]
+    flags += ["--even-inputs", "--rates", 1e-2, 1e-9, "--resamples", 20, "--methods"]
     run("table4", f"table4_{data.name}", *flags, "CompCos", "Default")
     table = {row["method"]: row for row in run("table4", f"table4_{data.name}", *flags, "Co-CGE_ff") if row["auc"]}
     assert list(table) == ["CompCos", "Co-CGE_ff", "Default"]
@@ -147,6 +147,40 @@ def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, tmp
         f"{table[better]['auc']} against {table[worse]['auc']}"
         for better, worse in (("Co-CGE_ff", "CompCos"), ("Default", "Co-CGE_ff"))
     ]
+
+
+def test_a_variant_takes_its_methods_rate_and_keeps_its_own_setting(script, tmp_path):
+    flags = ["--runs", tmp_path / "runs", "--set=warmup=3", "--rates", 1e-2, 1e-9]
+    rows = [row for row in script("table5", "--datasets", "demo", "--methods", "CompCos", *flags) if row["auc"]]
+    assert len({row["lr"] for row in rows}) == 1
+    assert [row["variant"] for row in rows if row["changes"] != "warmup=3"] == ["margin=constant"]
+    configs = [RunFolder(run).config() for run in (tmp_path / "runs").glob("*-compcos-*")]
+    assert sorted(config.options["warmup"] for config in configs) == [0] + [3] * 7
+
+
+def test_evened_features_follow_the_training_split_alone(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    import given_inputs
+
+    monkeypatch.setattr(given_inputs, "_DIRECTIONS", 3)
+    train = torch.randn(200, 6) @ torch.randn(6, 6) + 5
+    evened, same, _ = given_inputs.evened([train, train[:4], 100 * torch.randn(50, 6)])
+    torch.testing.assert_close(same, evened[:4])
+    roots = torch.linalg.eigvalsh(train.T.corrcoef())[-3:].sqrt()
+    torch.testing.assert_close(evened.T.cov(), (roots / roots.mean()).diag(), atol=0.01, rtol=0)
+
+
+def test_forms_of_dropout_are_compared_on_the_seeds_that_both_have(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from frozen_cocge import compared
+
+    runs = [
+        {"world": "open", "dropout": form, "seed": str(seed), "val": str(auc), "test": str(auc), "val_last_half": ""}
+        for form, aucs in {"nodes": [10, 20, 30], "primitives": [11, 22, 33, 94]}.items()
+        for seed, auc in enumerate(aucs)
+    ]
+    row = compared(runs, "open", "primitives")
+    assert (row["val"], row["val_gain"], row["val_last_half_gain"]) == ("40.00", "+2.00 (-0.48 to +4.48)", "")
 
 
 def test_every_conclusion_names_rows_that_its_table_has(monkeypatch):
