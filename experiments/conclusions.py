@@ -30,6 +30,7 @@ CLAIMS = [
     ("Edges that are weighted by feasibility help", "table5", _PAPERS_EDGES, _PLAIN_EDGES),
     ("A hard mask helps a closed-world model", "table6", "CompCos_cw mask=Co-CGE", "CompCos_cw mask=none"),
     ("Co-CGE's mask beats CompCos'", "table6", "CompCos_cw mask=Co-CGE", "CompCos_cw mask=CompCos"),
+    ("Not in the paper: a hard mask helps Co-CGE itself", "table6", "Co-CGE mask=Co-CGE", "Co-CGE mask=none"),
     ("Not in the paper: link prediction is the better rho", "table4", "Co-CGE_links", "Co-CGE_ff"),
     ("Not in the paper: the default model beats Co-CGE", "table4", "Default", "Co-CGE_ff"),
 ]

@@ -18,7 +18,7 @@ FORMS: dict[str, dict[str, object]] = {
 }
 WORLDS = ("open", "closed")
 FIGURES = ("val", "val_last_half", "test")
-BACKBONE, EPOCHS = "resnet18.a1_in1k", 60
+_CAPTION = "Each run's AUC. `val_last_half` is the mean over the last half of its epochs."
 
 
 def compared(runs: Sequence[Mapping[str, str]], world: str, form: str) -> dict[str, object]:
@@ -39,23 +39,22 @@ def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--worlds", nargs="+", choices=WORLDS, default=WORLDS)
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=[*FORMS])
+    parser.add_argument("--backbone", default="resnet18.a1_in1k")
+    parser.add_argument("--epochs", type=int, default=60)
     args = parser.parse_args()
-    base, cases = (
-        Config.create("ut-zappos", backbone=BACKBONE, epochs=EPOCHS),
-        [*product(args.worlds, args.forms, args.seeds)],
-    )
+    base = Config.create("ut-zappos", backbone=args.backbone, epochs=args.epochs)
+    cases, recipe = [*product(args.worlds, args.forms, args.seeds)], f"{args.backbone} {args.epochs}"
     configs = [base.updated(world=world, seed=seed, **FORMS[form]) for world, form, seed in cases]
     rows = [
-        {"run": f"{world} {form} {seed}", "world": world, "dropout": form, "seed": seed}
+        {"run": f"{recipe} {world} {form} {seed}", "world": world, "dropout": form, "seed": seed}
         | {split: f"{evaluate(run, split=split).metrics.auc:.2f}" for split in ("val", "test")}
-        | {"val_last_half": f"{mean(row['auc'] for row in read_log(run)[EPOCHS // 2 :]):.2f}"}
+        | {"val_last_half": f"{mean(row['auc'] for row in read_log(run)[args.epochs // 2 :]):.2f}"}
         for (world, form, seed), run in zip(cases, all_trained(args.data, configs, args), strict=True)
     ]
-    caption = f"AUC within {EPOCHS} epochs on `{BACKBONE}`. `val_last_half` is the mean over the last half of them."
-    write_table(args.out / "frozen_cocge.csv", rows, caption=caption, keep_others=True)
-    runs = read_table(args.out / "frozen_cocge.csv")
+    write_table(args.out / "frozen_cocge.csv", rows, caption=_CAPTION, keep_others=True)
+    runs = [run for run in read_table(args.out / "frozen_cocge.csv") if run["run"].startswith(f"{recipe} ")]
     table = [compared(runs, *case) for case in dict.fromkeys((run["world"], run["dropout"]) for run in runs)]
-    caption += " A gain is over `nodes`, with a 95% t-interval over the seeds that both have."
+    caption = f"AUC within {args.epochs} epochs on `{args.backbone}`. A gain is over `nodes`, with a 95% t-interval."
     write_table(args.out / "dropout.csv", table, caption=caption)
 
 

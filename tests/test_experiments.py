@@ -183,6 +183,17 @@ def test_forms_of_dropout_are_compared_on_the_seeds_that_both_have(monkeypatch):
     assert (row["val"], row["val_gain"], row["val_last_half_gain"]) == ("40.00", "+2.00 (-0.48 to +4.48)", "")
 
 
+def test_the_dropout_study_adds_seeds_to_those_of_the_same_recipe(data, tmp_path, monkeypatch):
+    shutil.copy(data / "words.txt", data / "word2vec.txt")
+    flags = ["--data", data, "--runs", tmp_path / "runs", "--out", tmp_path, "--backbone", "small-cnn"]
+    flags += ["--worlds", "open", "--forms", "nodes"]
+    monkeypatch.syspath_prepend(FOLDER)
+    for epochs, seed, count in (1, 0, "1"), (1, 1, "2"), (2, 2, "1"):
+        monkeypatch.setattr(sys, "argv", ["dropout", *map(str, [*flags, "--epochs", epochs, "--seeds", seed])])
+        runpy.run_path(str(FOLDER / "frozen_cocge.py"), run_name="__main__")
+        assert [row["seeds"] for row in csv.DictReader((tmp_path / "dropout.csv").read_text().splitlines())] == [count]
+
+
 def test_every_conclusion_names_rows_that_its_table_has(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     from conclusions import CLAIMS, Draws, judged
