@@ -165,4 +165,3 @@ def test_the_experiment_writes_every_row(dots, tiny, tmp_path, monkeypatch):
     runpy.run_path(str(script), run_name="__main__")
     rows = list(csv.DictReader((tmp_path / "captions.csv").read_text().splitlines()))
     assert [0 <= float(row["second_accuracy"]) <= 100 for row in rows] == [True] * 11
-    assert (tmp_path / "captions_examples.csv").read_text().count(".png") >= 2

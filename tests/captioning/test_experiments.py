@@ -39,3 +39,10 @@ def test_the_papers_table_has_gains_where_the_judge_meets_cider(script):
     rows = script("captions", "captions")
     assert len(rows) == 11
     assert all(bool(row["second_accuracy_gain"]) == (row["objective"] == "cider+disc") for row in rows)
+
+
+def test_the_chosen_row_shows_look_alike_images_on_the_test_split(script):
+    chosen = importlib.import_module("caption_search").COMPARED[-1]
+    examples = script("caption_search", "captions_examples", "--split", "test", "--rows", chosen)
+    assert [row["pair"] for row in examples[:2]] == ["1", "1"]
+    assert all(row["image"].endswith(".png") for row in examples)
