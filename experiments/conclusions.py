@@ -17,6 +17,7 @@ CLAIMS = [
     ("Cosines beat CGE's dot product", "table2", "Co-CGE_cw_ff", "CGE_ff"),
     ("Words beat two separate classifiers", "table3", "WordEmbedding mean", "VisualProduct"),
     ("The graph beats fixed words", "table3", "CGE", "WordEmbedding mean"),
+    ("Co-CGE's graph beats fixed words", "table3", "Co-CGE_cw", "WordEmbedding mean"),
     ("Self-loops help", "table3", "CGE s<->o=0", "CGE s<->o=0;self_loop=0"),
     ("State-object edges help", "table3", "CGE", "CGE s<->o=0"),
     ("Co-CGE beats CompCos in the open world", "table4", "Co-CGE_ff", "CompCos"),
