@@ -11,6 +11,7 @@ from runner import RESULTS, run_script, write_table
 from cocge_pyg import CocgeError
 
 _PAPERS_EDGES, _PLAIN_EDGES = "Co-CGE_ff s<->o=rho;p->c=rho;c->p=1", "Co-CGE_ff s<->o=1;p->c=1;c->p=1"
+_EXACT = "Co-CGE_ff negatives=all"
 # The claim, the table, the row that it expects to be better, and the one that it expects to be worse.
 CLAIMS = [
     ("The graph beats CompCos in the closed world", "table2", "Co-CGE_cw_ff", "CompCos_cw"),
@@ -34,6 +35,8 @@ CLAIMS = [
     ("Not in the paper: a hard mask helps Co-CGE itself", "table6", "Co-CGE mask=Co-CGE", "Co-CGE mask=none"),
     ("Not in the paper: link prediction is the better rho", "table4", "Co-CGE_links", "Co-CGE_ff"),
     ("Not in the paper: the default model beats Co-CGE", "table4", "Default", "Co-CGE_ff"),
+    ("Not in the paper: the exact loss beats 4,096 sampled pairs", "sampled_loss", _EXACT, "Co-CGE_ff negatives=4096"),
+    ("Not in the paper: the exact loss beats 256 sampled pairs", "sampled_loss", _EXACT, "Co-CGE_ff negatives=256"),
 ]
 
 
