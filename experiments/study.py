@@ -97,7 +97,7 @@ class Study:
             settings |= {"epochs": 2} | {name: value for name, value in narrow.items() if name in options}
         if self.args.labels:
             settings |= like_cgqa() | ({"negatives": _NEGATIVES} if settings["model"] in _LOSS_OVER_ALL_PAIRS else {})
-        settings |= self._changes(row)
+        settings |= {**self._changes(row), **row.settings}
         preset = "cgqa" if self.args.labels else "demo" if dataset in DEMOS else dataset
         return Config.create(settings.pop("preset", preset), **settings)
 
