@@ -67,6 +67,7 @@ class Study:
                 raise CocgeError(f"The paper has a row named {model}. Register your model under another name.")
         self.methods = METHODS | {model: {"model": model} for model in args.add}
         self.settings = parse_assignments(args.set)
+        self._model_settings = {name for method in self.methods.values() for name in model_options(method["model"])}
         self.datasets: dict[str, Splits | None]
         if args.labels:
             own = args.labels.resolve().parent.name
@@ -81,10 +82,7 @@ class Study:
         self.file = args.out / (f"{name}_{own}.csv" if args.labels else f"{name}.csv")
 
     def _general(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.items() if name not in self._model_settings()}
-
-    def _model_settings(self) -> set[str]:
-        return {name for method in self.methods.values() for name in model_options(method["model"])}
+        return {name: value for name, value in self.settings.items() if name not in self._model_settings}
 
     def config(self, dataset: str, row: Row, world: World) -> Config:
         settings = {"world": world, "finetune": False, **self.methods[row.method], **row.settings}
@@ -103,7 +101,7 @@ class Study:
 
     def _changes(self, row: Row) -> dict[str, Any]:
         """What ``--set`` changes: not what the row is about, nor the settings of other models."""
-        foreign = self._model_settings() - model_options(self.methods[row.method]["model"]).keys()
+        foreign = self._model_settings - model_options(self.methods[row.method]["model"]).keys()
         return {name: value for name, value in self.settings.items() if name not in {*foreign, *row.settings}}
 
     def runs(self, dataset: str, rows: Sequence[Row], world: World) -> list[list[Path]]:

@@ -122,9 +122,23 @@ def test_shared_runs_train_the_same_in_both_worlds(script, runs):
         assert first == second
 
 
-def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, tmp_path, monkeypatch):
+@pytest.fixture
+def on_labels(data, tmp_path):
     rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
     (data / "table.csv").write_text("\n".join(["image,state,object", *sorted(rows)]))
+    flags = ["--labels", data / "table.csv", "--runs", tmp_path / "runs", "--quick", "--frozen"]
+    return flags + [f"--set={s}" for s in ("backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words")]
+
+
+def test_each_row_of_the_sampled_loss_trains_with_the_loss_that_it_names(on_labels, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", ["sampled_loss", *map(str, on_labels), "--set=max_minutes=9"])
+    runpy.run_path(str(FOLDER / "sampled_loss.py"), run_name="__main__")
+    configs = [RunFolder(run).config() for run in (tmp_path / "runs").glob("*-cocge-*")]
+    assert {config.options["negatives"]: config.max_minutes for config in configs} == {0: None, 256: 9, 4096: 9}
+
+
+def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, on_labels, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
 
     def run(name, written, *flags):
@@ -132,9 +146,7 @@ def test_a_table_of_labels_gets_a_search_of_rates_and_paired_intervals(data, tmp
         runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
         return list(csv.DictReader((tmp_path / f"{written}.csv").read_text().splitlines()))
 
-    flags = ["--labels", data / "table.csv", "--runs", tmp_path / "runs", "--quick", "--frozen", "--keep-others"]
-    flags += [f"--set={s}" for s in ("backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words")]
-    flags += ["--even-inputs", "--rates", 1e-2, 1e-9, "--resamples", 20, "--methods"]
+    flags = [*on_labels, "--keep-others", "--even-inputs", "--rates", 1e-2, 1e-9, "--resamples", 20, "--methods"]
     run("table4", f"table4_{data.name}", *flags, "CompCos", "Default")
     table = {row["method"]: row for row in run("table4", f"table4_{data.name}", *flags, "Co-CGE_ff") if row["auc"]}
     assert list(table) == ["CompCos", "Co-CGE_ff", "Default"]
