@@ -19,7 +19,7 @@ ROWS: dict[str, dict[str, object]] = {
     "cocge-plus": {"model": "cocge-plus"},
     "cocge-plus, with the last layer alone": {"model": "cocge-plus", "pooled_layers": [12]},
 }
-PAPERS = {"CompCos": "compcos", "the paper's Co-CGE": "cocge"}
+PAPERS = {"CompCos": {"model": "compcos"}, "the paper's Co-CGE": {"model": "cocge", "dropout_on": "primitives"}}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}
 ZERO_SHOT = {"backbone": "google/siglip-base-patch16-224", "preprocessing": "backbone", "image_size": 224}
 
@@ -30,10 +30,8 @@ def configs(changes: dict[str, object]) -> dict[str, Config]:
     names = {"aliases": Config.create("ut-zappos").aliases}
     rows = {name: Config.create("best", **names | own | changes) for name, own in ROWS.items()}
     view = {name: getattr(rows[BEST], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
-    return rows | {
-        name: Config.create("ut-zappos", model=model, **view | PAPERS_BUDGET | changes)
-        for name, model in PAPERS.items()
-    }
+    papers = {name: own | view | PAPERS_BUDGET | changes for name, own in PAPERS.items()}
+    return rows | {name: Config.create("ut-zappos", **settings) for name, settings in papers.items()}
 
 
 def measured(name: str, run: Path, splits: Sequence[str], is_first: bool) -> Iterator[tuple[str, Figures]]:

@@ -18,6 +18,7 @@ SHORT = {
     "batch_size": 64,
     "lr": 1e-3,
     "backbone_lr": 1e-4,
+    "dropout_on": "primitives",
 }
 
 

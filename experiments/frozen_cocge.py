@@ -13,8 +13,8 @@ from cocge_pyg.scripting import read_log
 # dropout=0.75 is drawn at 0.5 on the primitives: the paper's rate, taken literally.
 FORMS: dict[str, dict[str, object]] = {
     "nodes": {"dropout_on": "nodes"},
-    "primitives": {},
-    "primitives-0.5": {"dropout": 0.75},
+    "primitives": {"dropout_on": "primitives"},
+    "primitives-0.5": {"dropout_on": "primitives", "dropout": 0.75},
 }
 WORLDS = ("open", "closed")
 FIGURES = ("val", "val_last_half", "test")

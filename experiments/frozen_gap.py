@@ -35,8 +35,8 @@ def main() -> None:
     photos = {"square": load_splits(args.data), "unpadded": load_splits(args.unpadded)}
 
     def runs(data: Splits, backbone: str, epochs: int) -> list[Path]:
-        configs = [Config.create("ut-zappos", backbone=backbone, epochs=epochs, seed=seed) for seed in args.seeds]
-        return all_trained(data, configs, args)
+        config = Config.create("ut-zappos", backbone=backbone, epochs=epochs, dropout_on="primitives")
+        return all_trained(data, [config.updated(seed=seed) for seed in args.seeds], args)
 
     if "inputs" in args.parts:
         table = []

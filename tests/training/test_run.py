@@ -48,6 +48,15 @@ def test_a_resumed_run_equals_an_unbroken_one_and_evaluates_as_logged(settings, 
     assert (result.epoch, result.metrics.bias) == (whole.best["epoch"], whole.best["bias"])
 
 
+def test_a_resumed_run_keeps_its_dropout_when_its_preset_now_has_another(shapes, tmp_path):
+    settings = {"preset": "ut-zappos", "words": "words", "aliases": {}, "epochs": 2}
+    train(shapes, tmp_path, quick_config(**settings | {"dropout_on": "primitives", "epochs": 1}))
+    with pytest.raises(CocgeError, match="dropout_on"):
+        train(shapes, tmp_path, quick_config(**settings, dropout_on="nodes"), resume=True)
+    assert len(train(shapes, tmp_path, quick_config(**settings), resume=True).history) == 2
+    assert RunFolder(tmp_path).config().options["dropout_on"] == "primitives"
+
+
 def test_a_stop_before_any_write_resumes_to_the_same_result(shapes, finished, tmp_path):
     replace = Path.replace
     for allowed in itertools.count():
