@@ -50,6 +50,9 @@ class Study:
         parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
         parser.add_argument("--feature-file", metavar="NAME", help="in each data set's folder, in place of its images")
         parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
+        parser.add_argument(
+            "--set-for", action="append", default=[], nargs=2, metavar=("METHOD", "NAME=VALUE"), help="for one method"
+        )
         parser.add_argument("--quick", action="store_true", help="check the code: one seed, two epochs, narrow models")
         parser.add_argument("--stand-in", action="store_true", help="as --quick, on the pair lists and random features")
         args = self.args = parser.parse_args()
@@ -67,6 +70,9 @@ class Study:
                 raise CocgeError(f"The paper has a row named {model}. Register your model under another name.")
         self.methods = METHODS | {model: {"model": model} for model in args.add}
         self.settings = parse_assignments(args.set)
+        for method, _ in args.set_for:
+            if method not in self.methods:
+                raise CocgeError(f"--set-for names no method: {method!r}. Choose one of {', '.join(self.methods)}.")
         self._model_settings = {name for method in self.methods.values() for name in model_options(method["model"])}
         self.datasets: dict[str, Splits | None]
         if args.labels:
@@ -100,9 +106,11 @@ class Study:
         return Config.create(settings.pop("preset", preset), **settings)
 
     def _changes(self, row: Row) -> dict[str, Any]:
-        """What ``--set`` changes: not what the row is about, nor the settings of other models."""
+        """What ``--set`` and ``--set-for`` change: not what the row is about, nor the settings of other models."""
         foreign = self._model_settings - model_options(self.methods[row.method]["model"]).keys()
-        return {name: value for name, value in self.settings.items() if name not in {*foreign, *row.settings}}
+        shared = {name: value for name, value in self.settings.items() if name not in foreign}
+        own = parse_assignments([text for method, text in self.args.set_for if method == row.method])
+        return {name: value for name, value in (shared | own).items() if name not in row.settings}
 
     def runs(self, dataset: str, rows: Sequence[Row], world: World) -> list[list[Path]]:
         """Each row's folders, one a seed; none for a row that is left empty."""

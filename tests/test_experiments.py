@@ -170,6 +170,15 @@ def test_a_variant_takes_its_methods_rate_and_keeps_its_own_setting(script, tmp_
     assert sorted(config.options["warmup"] for config in configs) == [0] + [3] * 7
 
 
+def test_a_setting_for_one_method_leaves_the_model_that_masks_it_alone(script, tmp_path):
+    flags = ["--datasets", "demo", "--runs", tmp_path / "runs", "--set=batch_size=32"]
+    script("table6", *flags, "--methods", "LE+", "CompCos", "Co-CGE", "--set-for", "LE+", "batch_size=16")
+    configs = [RunFolder(run).config() for run in (tmp_path / "runs").glob("*-seed0-*")]
+    assert {config.model: config.batch_size for config in configs} == {"le-plus": 16, "compcos": 32, "cocge": 32}
+    with pytest.raises(SystemExit, match="names no method: 'LE'"):
+        script("table6", *flags, "--set-for", "LE", "batch_size=16")
+
+
 def test_evened_features_follow_the_training_split_alone(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
     import given_inputs
