@@ -189,9 +189,6 @@ class Config:
             raise CocgeError(unknown("setting", key, general | options.keys()))
         options |= {key: value for key, value in settings.items() if key not in general}
         changes = {key: settings[key] for key in general & settings.keys()}
-        # A preset's dropout on the nodes gives way to a request for the one path that cannot draw it.
-        if model == "cocge" and changes.get("path") == "factored" and self._left_to_preset("dropout_on"):
-            options["dropout_on"] = settings.get("dropout_on", "primitives")
         # The values are kept and not the path, so that a stored run never depends on the file.
         if isinstance(changes.get("prior"), str | os.PathLike):
             file = coerce("prior", changes["prior"], str | None)
@@ -222,9 +219,6 @@ class Config:
         object.__setattr__(config, "_left_to_defaults", False)
         return config
 
-    def _left_to_preset(self, name: str) -> bool:
-        return self._given is not None and name not in self._given
-
     def _values(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
@@ -253,13 +247,17 @@ class Config:
 
 
 def with_model_of(started: Config, config: Config) -> Config:
-    """A preset's model and its form of dropout may change between releases. A run that it ``started`` keeps its own."""
-    if config._given is None or config.preset != started.preset:
+    """A preset's model and its form of dropout may change between releases. A run that it ``started`` keeps its own.
+
+    Other differences stay, and are refused later: the caller may be about to take another run's figures for its own.
+    """
+    if (given := config._given) is None or config.preset != started.preset:
         return config
-    if config._left_to_preset("model") and config.model != started.model:
-        config = Config.create(config.preset, model=started.model, **config._given)
-    if config._left_to_preset("dropout_on") and config.model == started.model == "cocge":
-        config = config.updated(dropout_on=started.options["dropout_on"])
+    if "model" not in given and config.model != started.model:
+        config = Config.create(config.preset, model=started.model, **given)
+    forms = started.options.get("dropout_on"), config.options.get("dropout_on")
+    if "dropout_on" not in given and forms == ("primitives", "prefer-nodes"):
+        config = config.updated(dropout_on="primitives")
     return config
 
 

@@ -16,6 +16,7 @@ from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs, wi
 from cocge_pyg.inference.predictor import Prediction, Predictor
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
+from cocge_pyg.nn.embedder import dropout_form
 from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
@@ -168,6 +169,7 @@ class RunOnData:
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         contest = self.contest(split)
         outside = 0 if contest.candidates is None else (contest.candidates & ~own_pairs(self.model.space)).sum()
+        dropout_on = self.config.options.get("dropout_on")
         return Evaluation(
             metrics=contest.metrics(*self.task(split), topk),
             model=self.config.model,
@@ -177,7 +179,7 @@ class RunOnData:
             candidates=contest.count(),
             outside_graph=int(outside),
             threshold=self.threshold,
-            dropout_on=self.config.options.get("dropout_on"),
+            dropout_on=dropout_on and dropout_form(dropout_on, self.config.path),
             factors=self.checkpoint.factors,
             deployed=deployed_accuracy(
                 self.predictions(split, topk),

@@ -37,6 +37,7 @@ class CoCGE(GraphModel):
         alpha: The margin, reached after ``warmup`` epochs.
         negatives: Unseen pairs sampled in each step; 0 is the exact loss. By default 4096 above 50,000 pairs.
         dropout_on: The paper draws a mask for all ``nodes``, which only the slow ``gcnconv`` path can do.
+            ``prefer-nodes`` is that form, unless the factored path is asked for.
         hidden_dropout: By default 0 in the open world, and ``dropout`` in the closed.
         rho_mix, similarity: See :func:`feasibility`. With ``distance``, edges weigh exp(rho), and the score is
             the dot product of unnormalised vectors.

@@ -17,14 +17,14 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.dropout import dropout
-from cocge_pyg.nn.execution import Execution
+from cocge_pyg.nn.execution import ComputePath, Execution
 from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
 from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.grid_scorer import GridScorer
 from cocge_pyg.nn.tiled import Workspace, tiled_cross_entropy
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
 
-DropoutOn = Literal["primitives", "nodes"]
+DropoutOn = Literal["primitives", "nodes", "prefer-nodes"]
 Scorer = Callable[[Tensor], Tensor]
 
 _MIN_NORM = 1e-12
@@ -39,6 +39,13 @@ def primitive_rate(node_rate: float) -> float:
     return node_rate / (3 - 2 * node_rate)
 
 
+def dropout_form(setting: str, path: ComputePath) -> str:
+    """Where the masks are drawn. ``prefer-nodes`` gives way to a request for the one path that cannot draw them."""
+    if setting == "prefer-nodes":
+        return "primitives" if path == "factored" else "nodes"
+    return setting
+
+
 class GraphEmbedder(DerivingModule):
     """Embeds a space's pairs with a graph encoder.
 
@@ -46,6 +53,7 @@ class GraphEmbedder(DerivingModule):
         encoder: A :class:`GCNEncoder`, or any module from ``(x, edge_index, raw edge weights)`` to ``[N, D]``.
         dropout: The rate on every node's input. With ``dropout_on="primitives"`` it is drawn before Eq. 3 instead,
             at the lower rate that disturbs the embeddings as much; see :func:`primitive_rate`.
+            ``"prefer-nodes"`` does so only under ``path="factored"``.
         unit_pairs: Whether pair embeddings are scaled to unit length.
     """
 
@@ -89,7 +97,7 @@ class GraphEmbedder(DerivingModule):
 
     def is_factored(self, execution: Execution, *, training: bool, all_pairs: bool = False) -> bool:
         """Whether the factored path runs. ``all_pairs`` asks about a loss over the whole grid."""
-        obstacle = self._obstacle(training, all_pairs)
+        obstacle = self._obstacle(execution.path, training, all_pairs)
         if obstacle and execution.path == "factored":
             raise CocgeError(f"path='factored' cannot apply {obstacle}, or use path='auto'.")
         return not obstacle and execution.path != "gcnconv"
@@ -165,7 +173,7 @@ class GraphEmbedder(DerivingModule):
     def _receives_at_rho(self) -> bool:
         return self.weights.primitive_to_composition == "rho"
 
-    def _obstacle(self, training: bool, all_pairs: bool) -> str | None:
+    def _obstacle(self, path: ComputePath, training: bool, all_pairs: bool) -> str | None:
         """What breaks the factored algebra, and how to remove it."""
         if type(self.encoder) is not GCNEncoder:
             return f"the encoder {type(self.encoder).__name__}. Set encoder=gcn"
@@ -173,7 +181,7 @@ class GraphEmbedder(DerivingModule):
             return "extra edges. Leave out related_states and related_objects"
         if (all_pairs and self._receives_at_rho) or not self.weights.composition_self_loop:
             return "other weights than 1 for what a composition receives. Restore them"
-        if training and (self.encoder.dropout or (self.dropout and self.dropout_on == "nodes")):
+        if training and (self.encoder.dropout or (self.dropout and dropout_form(self.dropout_on, path) == "nodes")):
             return "per-node dropout. Set dropout_on=primitives"
         if all_pairs and ((training and self._hidden_dropout) or not self.unit_pairs):
             return "hidden dropout or raw pair vectors in a loss over all pairs. Set hidden_dropout=0"
@@ -182,8 +190,8 @@ class GraphEmbedder(DerivingModule):
     def _scaled(self, z: Tensor) -> Tensor:
         return F.normalize(z, dim=1, eps=_MIN_NORM) if self.unit_pairs else z
 
-    def _inputs(self) -> tuple[Tensor, Tensor]:
-        rate = primitive_rate(self.dropout) if self.dropout_on == "primitives" else 0.0
+    def _inputs(self, path: ComputePath) -> tuple[Tensor, Tensor]:
+        rate = primitive_rate(self.dropout) if dropout_form(self.dropout_on, path) == "primitives" else 0.0
         return dropout(self.state_features, rate, self.training), dropout(self.object_features, rate, self.training)
 
     def _pair_ids(self) -> Tensor:
@@ -208,7 +216,7 @@ class GraphEmbedder(DerivingModule):
     def _factors(self) -> Factors:
         assert isinstance(self.encoder, GCNEncoder)
         receives = self.derived("receives", lambda: weigh("rho", self.rho)) if self._receives_at_rho else None
-        return Factors.of(self.encoder, *self._inputs(), self._mean(), receives)
+        return Factors.of(self.encoder, *self._inputs("factored"), self._mean(), receives)
 
     def _keeps_norms(self, images: Tensor) -> bool:
         """A GPU would wait for each of the small bands, and a traced program cannot branch on the ids."""
@@ -240,8 +248,8 @@ class GraphEmbedder(DerivingModule):
         return AddEdges(self.extra_edges)(graph) if self.extra_edges.numel() else graph
 
     def _node_inputs(self, space: CompositionSpace) -> Tensor:
-        x = node_features(space, *self._inputs())
-        return dropout(x, self.dropout if self.dropout_on == "nodes" else 0.0, self.training)
+        x = node_features(space, *self._inputs("gcnconv"))
+        return dropout(x, self.dropout if dropout_form(self.dropout_on, "gcnconv") == "nodes" else 0.0, self.training)
 
     def _embed_nodes(self, execution: Execution) -> Tensor:
         def arguments() -> tuple[MeanAdjacency] | tuple[Tensor, Tensor]:

@@ -29,23 +29,11 @@ def test_presets_hold_the_papers_settings(preset, alpha, temperature, batch_size
 
 
 @pytest.mark.parametrize(
-    ("preset", "settings", "form"),
-    [
-        ("ut-zappos", {}, "nodes"),
-        ("ut-zappos", {"world": "closed"}, "primitives"),
-        ("ut-zappos", {"path": "factored"}, "primitives"),
-        ("ut-zappos", {"path": "factored", "dropout_on": "nodes"}, "nodes"),
-        ("cgqa", {}, "primitives"),
-    ],
+    ("preset", "world", "form"),
+    [("ut-zappos", "open", "prefer-nodes"), ("ut-zappos", "closed", "primitives"), ("cgqa", "open", "primitives")],
 )
-def test_the_small_open_world_has_the_papers_dropout_unless_the_factored_path_is_asked_for(preset, settings, form):
-    assert Config.create(preset, **settings).options["dropout_on"] == form
-
-
-def test_a_form_of_dropout_that_was_given_or_stored_stays_when_the_path_changes():
-    given, stored = Config.create("ut-zappos", dropout_on="nodes"), Config.create("ut-zappos").to_record()
-    for config in given, Config.from_record(stored):
-        assert config.updated(path="factored").options["dropout_on"] == "nodes"
+def test_only_the_small_open_world_prefers_the_papers_dropout(preset, world, form):
+    assert Config.create(preset, world=world).options["dropout_on"] == form
 
 
 def test_settings_replace_the_preset_which_follows_the_world():

@@ -180,6 +180,19 @@ def test_auto_falls_back_where_the_algebra_does_not_hold(options, cause):
         loss_and_gradients(model, batch, path="factored")
 
 
+@pytest.mark.parametrize(("path", "form"), [("auto", "nodes"), ("gcnconv", "nodes"), ("factored", "primitives")])
+def test_a_preference_for_dropout_on_the_nodes_gives_way_only_to_the_factored_path(path, form):
+    space = make_space()
+    model, batch = make_model(space, dropout=0.5, dropout_on="prefer-nodes"), make_batch(space)
+
+    def step(dropout_on):
+        model.graph.dropout_on = dropout_on
+        torch.manual_seed(0)
+        return loss_and_gradients(model, batch, path=path)
+
+    assert_close(step("prefer-nodes"), step(form), rtol=0, atol=0)
+
+
 def test_another_encoder_runs_on_the_graph():
     space, encoder = make_space(), GraphConv(5, 6).double()
     graph = GraphEmbedder(space, *make_words(space), encoder)

@@ -57,6 +57,21 @@ def test_a_resumed_run_keeps_its_dropout_when_its_preset_now_has_another(shapes,
     assert RunFolder(tmp_path).config().options["dropout_on"] == "primitives"
 
 
+def test_a_run_with_the_presets_dropout_resumes_on_the_factored_path_and_reports_the_form(shapes, tmp_path):
+    settings = {"preset": "ut-zappos", "words": "words", "aliases": {}}
+    for folder, path, form in ("plain", "auto", "nodes"), ("fast", "factored", "primitives"):
+        train(shapes, tmp_path / folder, quick_config(**settings, epochs=1, path=path))
+        assert evaluate(tmp_path / folder, split="val", device="cpu").dropout_on == form
+    config = RunFolder(tmp_path / "plain").config().updated(path="factored", epochs=2)
+    assert len(train(shapes, tmp_path / "plain", config, resume=True).history) == 2
+
+
+def test_a_form_of_dropout_that_no_preset_had_is_not_taken_over_on_resuming(shapes, tmp_path):
+    train(shapes, tmp_path, quick_config(epochs=1, dropout_on="nodes"))
+    with pytest.raises(CocgeError, match="dropout_on=nodes, not primitives"):
+        train(shapes, tmp_path, quick_config(), resume=True)
+
+
 def test_a_stop_before_any_write_resumes_to_the_same_result(shapes, finished, tmp_path):
     replace = Path.replace
     for allowed in itertools.count():

@@ -29,7 +29,7 @@ models:
   compcos-cw: {temperature: 0.02, epochs: 300}
   cge: {hidden: 300, unit_pairs: true}
   cocge: {alpha: 1.0, temperature: 0.02, hidden: 300}
-  cocge/open: {dropout_on: nodes}  # The factored path's form costs accuracy here, and saves no time.
+  cocge/open: {dropout_on: prefer-nodes}  # The factored path's form costs accuracy here, and saves no time.
   cocge-cw: {temperature: 0.02, hidden: 300}
   kg-sp: {words: [numberbatch], epochs: 50}
   visual-product: {epochs: 200}
