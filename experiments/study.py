@@ -70,9 +70,13 @@ class Study:
                 raise CocgeError(f"The paper has a row named {model}. Register your model under another name.")
         self.methods = METHODS | {model: {"model": model} for model in args.add}
         self.settings = parse_assignments(args.set)
-        for method, _ in args.set_for:
+        self._settings_for: dict[str, dict[str, Any]] = {method: {} for method in self.methods}
+        for method, assignment in args.set_for:
             if method not in self.methods:
                 raise CocgeError(f"--set-for names no method: {method!r}. Choose one of {', '.join(self.methods)}.")
+            if "=" not in assignment:
+                raise CocgeError(f"--set-for {method} {assignment} has no value. Write it like {method} lr=1e-4.")
+            self._settings_for[method] |= parse_assignments([assignment])
         self._model_settings = {name for method in self.methods.values() for name in model_options(method["model"])}
         self.datasets: dict[str, Splits | None]
         if args.labels:
@@ -91,7 +95,7 @@ class Study:
         return {name: value for name, value in self.settings.items() if name not in self._model_settings}
 
     def config(self, dataset: str, row: Row, world: World) -> Config:
-        settings = {"world": world, "finetune": False, **self.methods[row.method], **row.settings}
+        settings = {"world": world, "finetune": False, **self.methods[row.method]}
         options = model_options(settings["model"])
         if self.args.share_runs and settings["model"] in SAME_IN_BOTH_WORLDS:
             settings["world"] = "open"
@@ -109,7 +113,7 @@ class Study:
         """What ``--set`` and ``--set-for`` change: not what the row is about, nor the settings of other models."""
         foreign = self._model_settings - model_options(self.methods[row.method]["model"]).keys()
         shared = {name: value for name, value in self.settings.items() if name not in foreign}
-        own = parse_assignments([text for method, text in self.args.set_for if method == row.method])
+        own = self._settings_for[row.method]
         return {name: value for name, value in (shared | own).items() if name not in row.settings}
 
     def runs(self, dataset: str, rows: Sequence[Row], world: World) -> list[list[Path]]:

@@ -177,6 +177,8 @@ def test_a_setting_for_one_method_leaves_the_model_that_masks_it_alone(script, t
     assert {config.model: config.batch_size for config in configs} == {"le-plus": 16, "compcos": 32, "cocge": 32}
     with pytest.raises(SystemExit, match="names no method: 'LE'"):
         script("table6", *flags, "--set-for", "LE", "batch_size=16")
+    with pytest.raises(SystemExit, match="--set-for TMN batch_size has no value"):
+        script("table6", *flags, "--set-for", "TMN", "batch_size")
 
 
 def test_evened_features_follow_the_training_split_alone(monkeypatch):
