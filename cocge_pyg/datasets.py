@@ -136,7 +136,7 @@ class FeatureDataset(_LabelledSplit):
         world: World | None = None,
         device: str = "auto",
     ) -> "FeatureDataset":
-        """A split as a run sees it: through the run's own backbone, fine-tuned or not, and with its pair ids.
+        """A split as the run's model that saw only ``train`` sees it: through its backbone, and with its pair ids.
 
         Args:
             run: A folder that training wrote.

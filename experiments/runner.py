@@ -67,6 +67,7 @@ def trained(data: Path | Splits, config: Config, args: argparse.Namespace, start
     ``start_from`` is a run that stopped earlier on the same way, and whose epochs so need not be trained again.
     """
     root = (data if isinstance(data, Path) else data.source).resolve()
+    config = config.updated(refit=False)  # Every table measures a model on the split that it was denied.
     identity = hashlib.sha256(json.dumps([str(root), config.to_dict()], sort_keys=True).encode())
     if isinstance(data, Splits):
         identity.update(json.dumps([data.train.images, data.train.labels]).encode())

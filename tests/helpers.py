@@ -66,10 +66,20 @@ def loss_and_gradients(model, batch, **execution):
 
 def quick_config(**settings):
     return Config.create(**{"backbone": "small-cnn", "epochs": 3, "batch_size": 32, "lr": 1e-3, "hidden": 16,
-                            "embedding": 32, "warmup": 2, "device": "cpu"} | settings)  # fmt: skip
+                            "embedding": 32, "warmup": 2, "device": "cpu", "refit": False} | settings)  # fmt: skip
 
 
-QUICK_FLAGS = ["--backbone", "small-cnn", "--device", "cpu", "--set", "hidden=16", "--set", "batch_size=32"]
+QUICK_FLAGS = [
+    "--backbone",
+    "small-cnn",
+    "--device",
+    "cpu",
+    "--set",
+    "hidden=16",
+    "--set",
+    "batch_size=32",
+    "--no-refit",
+]
 
 
 def figures(history):

@@ -320,3 +320,17 @@ def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_
     values = [float(row[figure]) for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
     assert len(values) == count
     assert all(0 <= value <= 100 for value in values)
+
+
+def test_few_labels_are_set_beside_the_baseline_on_photos_that_neither_has_seen(data, tmp_path, monkeypatch):
+    paths = sorted(data.glob("images/*/*"))
+    rows = [f"{p},{p.parent.name.replace('_', ',')},{'train' if n % 4 else 'test'}" for n, p in enumerate(paths)]
+    rows[1] = rows[1].replace(",train", ",val")
+    (data / "table.csv").write_text("\n".join(["image,state,object,split", *rows]))
+    flags = ["--data", data / "table.csv", "--runs", tmp_path, "--out", tmp_path, "--sizes", 120, "--draws", 1]
+    flags += ["--set", "backbone=small-cnn", "--set", "epochs=10", "--set", f"words={data / 'words.txt'}"]
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setattr(sys, "argv", ["few_labels", *map(str, flags)])
+    runpy.run_path(str(FOLDER / "few_labels.py"), run_name="__main__")
+    (row,) = csv.DictReader((tmp_path / "few_labels.csv").read_text().splitlines())
+    assert all(5 < float(row[figure]) < 90 for figure in ("predict", "printed", "logistic_regression"))

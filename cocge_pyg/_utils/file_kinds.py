@@ -45,3 +45,8 @@ def wrong_kind(
         if kind not in accept and re.match(signature, content[:_HEAD]):
             return f"{source} is {kind}, not {expected}. {cure}"
     return None
+
+
+def is_our_page(path: Path, command: str) -> bool:
+    """Whether the ``command`` wrote this HTML file. Every release has ended the title in the same way."""
+    return path.is_file() and f": cocge {command}</title>".encode() in path.read_bytes()

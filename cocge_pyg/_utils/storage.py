@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -108,6 +108,17 @@ def unpack(content: bytes, *, source: Path, kind: str, version: int) -> tuple[di
         raise CocgeError(f"{source} holds another program's tensors, and is no {kind} file. Check the path.")
     check_format(record, source=source, kind=kind, version=version)
     return tensors, record
+
+
+def without_places(record: Record, names: Iterable[str]) -> Record:
+    """For a file that people share: under these ``names``, an absolute path keeps only its last part."""
+
+    def shortened(value: object) -> object:
+        if isinstance(value, tuple | list):
+            return list(map(shortened, value))
+        return f"./{Path(value).name}" if isinstance(value, str) and Path(value).is_absolute() else value
+
+    return record | {name: shortened(record[name]) for name in names if name in record}
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.storage import Record, fingerprint
+from cocge_pyg._utils.storage import Record, fingerprint, without_places
 from cocge_pyg.backbones import _timm, _torchvision, _transformers
 from cocge_pyg.backbones._pretrained import Pretrained
 from cocge_pyg.data.images import Preprocessing
@@ -82,7 +82,8 @@ class Backbone(nn.Module):
     def describe(self) -> Record:
         """All but the weights, for JSON."""
         view = self.preprocessing.to_record()
-        return {"name": self.name, "architecture": self.architecture, "preprocessing": view, **self._unless_exact()}
+        record = {"name": self.name, "architecture": self.architecture, "preprocessing": view, **self._unless_exact()}
+        return without_places(record, ["name"])
 
     def _unless_exact(self) -> Record:
         """Descriptions and fingerprints that were stored without an extraction mean the exact one."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from cocge_pyg._utils.seeding import derive_seed, seeded
-from cocge_pyg._utils.storage import pack, section, write_atomically
+from cocge_pyg._utils.storage import pack, section, without_places, write_atomically
 from cocge_pyg.backbones import Backbone
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner
 from cocge_pyg.captioning.config import CaptionConfig
@@ -73,7 +73,8 @@ class CaptionCheckpoint(nn.Module):
         return beam_search(model, inputs, self.config.max_words, width, keep=keep, readable=True, is_open=is_open)
 
     def save(self, path: Path) -> None:
-        record = {"config": self.config.to_dict(), "words": self.vocabulary.words, "backbone": self.backbone.describe()}
+        settings = without_places(self.config.to_dict(), ["backbone"])
+        record = {"config": settings, "words": self.vocabulary.words, "backbone": self.backbone.describe()}
         record["open_words"] = self.open_words
         tensors = _without_backbone(self.state_dict()) | self.backbone.weights(prefix="backbone.")
         write_atomically(path, pack(tensors, record, kind=_KIND, version=_VERSION))

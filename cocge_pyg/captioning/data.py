@@ -10,11 +10,12 @@ from typing import NamedTuple
 from cocge_pyg.captioning.annotations import annotation_rows
 from cocge_pyg.captioning.tokens import Words, split_caption
 from cocge_pyg.data.columns import column_key
-from cocge_pyg.data.copies import copies_across_splits, copy_keys, joined_keys
+from cocge_pyg.data.copies import copies_across_splits, joined_keys
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.folders import read_tables, tables_in
 from cocge_pyg.data.labels import empty_cells, group_name, split_name, unknown_split
 from cocge_pyg.data.paths import FileFinder, plain_path
+from cocge_pyg.data.photos import copy_keys, photos_of
 from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
 from cocge_pyg.data.tables import Table, is_json_records, parse_json
 from cocge_pyg.data.text import clean_name, read_text
@@ -96,7 +97,7 @@ def read_captions(
         warn(describe_left_out(problems))
     else:
         refuse(problems)
-    copies = dict(zip(first, copy_keys([finder.folder / image for image in first]), strict=True))
+    copies = dict(zip(first, copy_keys(photos_of(finder.folder / image for image in first)), strict=True))
     members = _earlier_split(first, earlier) or _with_held_out(first, copies)
     if min(len(members["train"]), len(members["val"])) < 2:
         raise CocgeError(f"{path}: training and validation each need two images or more. Add some.")

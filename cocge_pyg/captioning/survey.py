@@ -54,6 +54,8 @@ def write_survey(
     page, key = Path(out) / _PAGE, Path(out) / _KEY
     if key.exists():
         raise CocgeError(f"{out} holds a survey, whose answers need its key. Choose another --out.")
+    if page.exists() and _ANSWERS_KIND.encode() not in page.read_bytes():
+        raise CocgeError(f"{page} exists, and is no survey. Move it, or choose another --out.")
     if pairs < 1:
         raise CocgeError(f"pairs is {pairs}. Give 1 or more.")
     task = PairTask(run, split, images, pairs_from, None, device, progress)

@@ -25,7 +25,7 @@ _FOR_NEW_LABELS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
-    parser.add_argument("--split", choices=["train", "val", "test"], help="default: test")
+    parser.add_argument("--split", choices=["train", "val", "test"], help="default: test, or val if there is none")
     parser.add_argument("--labels", type=Path, metavar="DATA", help="score all rows of these labels instead")
     parser.add_argument(
         "--columns",
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
 
     result = evaluate(
         args.run,
-        split=args.split or "test",
+        split=args.split,
         world=args.world,
         topk=args.topk,
         hard_mask=args.hard_mask,
@@ -99,9 +99,16 @@ def _on_new_labels(args: argparse.Namespace) -> None:
 
 
 def show_evaluation(result: "Evaluation", *, as_json: bool = False, whole_curve: bool = False) -> None:
+    from cocge_pyg.evaluation.deployed import CROSS_VALIDATION
+
     if result.deployed is not None and not as_json:
-        _show_deployed(result.deployed, f"the {result.split} split")
-        show("\nThe research protocol chooses its bias on these same labels:")
+        is_crossed = result.deployed.measured_on == CROSS_VALIDATION
+        _show_deployed(
+            result.deployed, "new photos, by cross-validation" if is_crossed else f"the {result.split} split"
+        )
+        show(
+            "\nThe research protocol takes the model that saw only train, and chooses its bias on the labels it judges:"
+        )
     epoch = f", epoch {result.epoch}" if result.epoch else ""
     title = f"{result.model}{epoch}: {result.split} split, {result.world} world, {result.candidates:,} candidates"
     show_figures(title, result.to_dict() | result.metrics.to_dict(whole_curve=whole_curve), as_json=as_json)

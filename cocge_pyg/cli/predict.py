@@ -79,7 +79,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _status(prediction: "Prediction") -> str:
-    return "error" if prediction.error else "unsure" if prediction.unsure else "ok"
+    doubts = {"error": prediction.error, "off_topic": prediction.off_topic, "unsure": prediction.unsure}
+    return next(filter(doubts.get, doubts), "ok")
 
 
 def _json(predictions: Iterable["Prediction"], factors: list[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Train a model, and keep the epoch with the best validation AUC."""
+"""Train a model, and say how often it will be right."""
 
 import argparse
 from pathlib import Path
@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.compare import show_rows
 from cocge_pyg.cli.figures import show_figures
-from cocge_pyg.cli.output import show, wants_progress
+from cocge_pyg.cli.output import one_line, show, wants_progress
 from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
     from cocge_pyg.config.settings import Config
+    from cocge_pyg.evaluation.deployed import DeployedAccuracy
+    from cocge_pyg.training.callbacks import EpochCallback
 
 _FLAGS = (
     "preset",
@@ -43,7 +45,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_unseen_share(parser)
     add_run_arguments(parser)
     parser.add_argument("--seeds", type=int, nargs="+", metavar="N", help="train once for each, into RUN/seed-N")
-    parser.add_argument("--refit", action="store_true", default=None, help="then train again on all images, to deploy")
+    parser.add_argument(
+        "--refit",
+        action=argparse.BooleanOptionalAction,
+        help="end by training on every split, or on train alone (default: on all but the splits that you gave)",
+    )
     parser.add_argument(
         "--model",
         help="cocge, cocge-prior, compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ... (default: the preset's)",
@@ -95,12 +101,34 @@ def run(args: argparse.Namespace) -> None:
     show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} IMAGES{code}")
 
 
-def _train(args: argparse.Namespace, config: "Config", out: Path) -> dict[str, Any]:
+def _train(args: argparse.Namespace, config: "Config", out: Path, *callbacks: "EpochCallback") -> dict[str, Any]:
     from cocge_pyg.training.run import train
 
-    best = train(args.data, out, config, resume=args.resume, overwrite=args.overwrite, progress=wants_progress()).best
-    show_figures(f"{config.model}, epoch {best['epoch']}: val split, {config.world} world", best)
-    return best
+    start = {"resume": args.resume, "overwrite": args.overwrite}
+    result = train(args.data, out, config, **start, progress=wants_progress(), callbacks=callbacks)
+    show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
+    if result.accuracy:
+        _show_accuracy(result.accuracy)
+    return result.best
+
+
+def _show_accuracy(found: "DeployedAccuracy") -> None:
+    from cocge_pyg.evaluation.deployed import CROSS_VALIDATION, other_mix
+
+    pair, parts = found.pair, zip(found.factors, (found.state, found.object, *found.further), strict=True)
+    names = ", ".join(f"{one_line(factor)} {part.percent:.0f}%" for factor, part in parts)
+    method = {
+        CROSS_VALIDATION: f"by cross-validation on {pair.samples:,} of your photos",
+        "test": f"on the {pair.samples:,} test photos",
+        "val": f"on the {pair.samples:,} validation photos, which also chose the epoch",
+    }[found.measured_on]
+    show(
+        f"\nThe model gets {'all' if found.further else 'both'} names right for {pair.percent:.0f}% of photos that it "
+        f"has not seen (95% interval: {pair.low:.0f} to {pair.high:.0f}).\nEach name alone: {names}. "
+        f"This was measured {method}."
+    )
+    if remark := other_mix(found):
+        show(remark)
 
 
 def _train_seeds(args: argparse.Namespace) -> None:
@@ -119,11 +147,18 @@ def _train_seeds(args: argparse.Namespace) -> None:
         # On resuming, a seed that has not started takes the settings of one that has.
         like = folder if folder in started or not started else started[0]
         configs.append(config_from(argparse.Namespace(**vars(args) | {"out": like, "seed": seed})))
+    outdated = [folder for folder in started if args.overwrite and folder != folders[configs[0].seed]]
+
+    def remove_outdated(_: object) -> None:
+        """Only once the new series has an epoch, so that a mistake in the command loses nothing."""
+        while outdated:
+            RunFolder(outdated.pop()).remove()
+
     with join_team(configs[0].device):
         kept = []
         for config in configs:
             show(f"Seed {config.seed}, in {folders[config.seed]}:")
-            kept.append(_train(args, config, folders[config.seed]))
+            kept.append(_train(args, config, folders[config.seed], remove_outdated))
     values = {figure: [best[figure] for best in kept] for figure in FIGURES}
     first = configs[0]
     show("")

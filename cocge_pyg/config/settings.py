@@ -1,6 +1,5 @@
 """One typed, validated description of a run."""
 
-import logging
 import os
 from collections.abc import Mapping
 from copy import deepcopy
@@ -35,9 +34,10 @@ from cocge_pyg.models.registry import builder_of, model_options, training_defaul
 from cocge_pyg.nn.adjacency import Backend
 from cocge_pyg.nn.execution import ComputePath, Execution, Precision
 
-logger = logging.getLogger(__name__)
-
 OWN_DATA_PRESET = "best"
+PLACES = ("features", "images", "split_from")
+# These two may also be names on a model hub.
+PATH_SETTINGS = (*PLACES, "backbone", "words")
 
 _PRESETS = resources.files("cocge_pyg.config") / "presets"
 
@@ -64,7 +64,7 @@ class Config:
     split_seed: Count | None = None
     split_from: str | None = None
     unseen_share: Annotated[float, Range(0, 1, strict=True)] | None = None
-    refit: bool = False
+    refit: bool | None = None
 
     related_states: tuple[tuple[str, ...], ...] = ()
     related_objects: tuple[tuple[str, ...], ...] = ()
@@ -261,16 +261,13 @@ def with_model_of(started: Config, config: Config) -> Config:
     return config
 
 
-def warn_if_unlike_command_line(config: Config) -> None:
-    """For own labels, ``cocge train`` starts from a preset, and ``Config.create()`` does not."""
-    if config._left_to_defaults:
-        logger.warning(
-            "These settings name no preset, so they train %s, where cocge train would use the preset %s. "
-            "Write Config.create(%r, ...) for that, or Config.create('none', ...) to keep these.",
-            config.model,
-            OWN_DATA_PRESET,
-            OWN_DATA_PRESET,
-        )
+def for_own_labels(config: Config) -> Config:
+    """Settings that name no preset, no model and none of a model's options start from the command line's preset."""
+    if not config._left_to_defaults:
+        return config
+    plain = Config().to_dict()
+    given = {name: value for name, value in config.to_dict().items() if value != plain[name]} | (config._given or {})
+    return config if given.keys() & config.options.keys() else Config.create(OWN_DATA_PRESET, **given)
 
 
 @cache

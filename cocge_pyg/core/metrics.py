@@ -113,7 +113,7 @@ class CompositionMetric:
             sample_ids: ``[B]``, as in :meth:`update`.
             team: Processes that all got this same batch, and split the columns between them.
         """
-        self._check_target(target)
+        check_target(target, len(self._seen))
         if len(target) == 0:
             return
         tops = [RunningTopK(len(target), self.topk, target.device) for _ in self._groups]
@@ -141,9 +141,6 @@ class CompositionMetric:
 
     def _add_best(self, scores: Tensor, ids: Tensor, target: Tensor, sample_ids: Tensor | None = None) -> None:
         """Add a batch by its best candidates, ``[B, 2, k]``: the seen (0) and unseen (1) ones' ``RunningTopK``."""
-        self._check_target(target)
-        if not scores.shape == ids.shape == (len(target), 2, self.topk):
-            raise CocgeError(f"The best candidates are {tuple(scores.shape)}. Give [{len(target)}, 2, {self.topk}].")
         if sample_ids is None:
             sample_ids = torch.full((len(target),), -1)
         elif sample_ids.shape != target.shape or sample_ids.is_floating_point() or (sample_ids < 0).any():
@@ -158,13 +155,14 @@ class CompositionMetric:
         """The seen and the unseen candidates' columns. At 8 bytes a pair, they are listed only for a scan."""
         return [(self._candidates & group).nonzero()[:, 0] for group in (self._seen, ~self._seen)]
 
-    def _check_target(self, target: Tensor) -> None:
-        if target.dim() != 1 or target.is_floating_point() or target.dtype == torch.bool:
-            raise CocgeError(f"target is {target.dtype} of shape {tuple(target.shape)}. Give one integer a sample.")
-        if len(target):
-            least, most = map(int, target.long().aminmax())
-            if least < 0 or most >= len(self._seen):
-                raise CocgeError(f"target runs from {least} to {most}. Columns are 0 to {len(self._seen) - 1}.")
+
+def check_target(target: Tensor, columns: int) -> None:
+    if target.dim() != 1 or target.is_floating_point() or target.dtype == torch.bool:
+        raise CocgeError(f"target is {target.dtype} of shape {tuple(target.shape)}. Give one integer a sample.")
+    if len(target):
+        least, most = map(int, target.long().aminmax())
+        if least < 0 or most >= columns:
+            raise CocgeError(f"target runs from {least} to {most}. Columns are 0 to {columns - 1}.")
 
 
 def metrics_of_best(space: CompositionSpace, scores: Tensor, ids: Tensor, labels: Tensor, *, warn: bool) -> Metrics:

@@ -1,7 +1,7 @@
 """Labelled images in three splits, whatever they were read from."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from cocge_pyg.core.label_sets import encode_sets
 from cocge_pyg.core.space import CompositionSpace, Pair, space_of
 from cocge_pyg.data.cells import names_in, pairs_in
+from cocge_pyg.data.photos import Photo
 from cocge_pyg.errors import CocgeError, listing, unknown
 
 World = Literal["open", "closed"]
@@ -45,6 +46,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def _rows(self, rows: Sequence[int], separator: str | None) -> "Split":
+        part = Split.of({self.images[row]: self.labels[row] for row in rows}, separator)
+        return part if self.features is None else replace(part, features=self.features[list(rows)])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -59,6 +64,11 @@ class Dataset:
         vectors: The names' vectors, where they were given in place of a source of word vectors.
         left_out: Each row that was skipped, with the reason.
         separator: What joins several true names in one cell of a label, if any cell may have several.
+        dealt: Those of ``val`` and ``test`` that were chosen automatically. The deployed model learns from them too.
+        gaps: For ``val`` and ``test``, the rows that belong there but have a gap, so that they cannot be judged.
+        units: For each image that has a group or a copy, a key that it shares with those.
+        photos: What each image's file held when the labels were read.
+        moved: Where the images are now that no longer lie under their names.
     """
 
     source: Path
@@ -71,6 +81,11 @@ class Dataset:
     vectors: Mapping[str, Tensor] | None = None
     left_out: tuple[str, ...] = ()
     separator: str | None = None
+    dealt: tuple[str, ...] = ()
+    gaps: Mapping[str, Split] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    photos: Mapping[str, Photo] = field(default_factory=dict)
+    moved: Mapping[str, Path] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -135,9 +150,13 @@ class Dataset:
             lines.append(f"{name}: {len(self.split(name)):,} images; {held_out}.")
         return lines
 
-    def merged(self) -> "Dataset":
-        """Everything as training data."""
-        parts, nothing = (self.train, self.val, self.test), Split((), (), ())
+    def learnt_splits(self, refit: bool | None) -> tuple[str, ...]:
+        """Those that the deployed model learns from. By default only a split that the user gave is kept from it."""
+        return SPLITS if refit else ("train", *self.dealt) if refit is None else ("train",)
+
+    def merged(self, names: Sequence[str] = SPLITS) -> "Dataset":
+        """The splits with these ``names`` as training data, their rows with gaps included, and no other images."""
+        parts = [*map(self.split, names), *(self.gaps[name] for name in names if name in self.gaps)]
         labels = tuple(label for part in parts for label in part.labels)
         given = [part.features for part in parts if part.features is not None]
         everything = Split(
@@ -146,16 +165,29 @@ class Dataset:
             _pairs_of([*labels, *self.train.pairs], self.separator),
             torch.cat(given) if given else None,
         )
-        return replace(
-            self, train=everything, val=replace(nothing, pairs=self.val.pairs + self.test.pairs), test=nothing
-        )
+        # In the closed world, these compete beside the trained pairs.
+        pairs = set(self.val.pairs + self.test.pairs) - set(everything.pairs)
+        listed = Split((), (), tuple(sorted(pairs)))
+        return replace(self, train=everything, val=listed, test=Split((), (), ()), dealt=(), gaps={})
+
+    def rows(self) -> dict[str, tuple[Pair, str]]:
+        """Each image's label, and the name of its split."""
+        parts = [*((name, self.split(name)) for name in SPLITS), *self.gaps.items()]
+        return {
+            image: (label, name) for name, part in parts for image, label in zip(part.images, part.labels, strict=True)
+        }
+
+    def mapped(self, change: Callable[[Split], Split]) -> "Dataset":
+        """With a ``change`` made to every split."""
+        train, val, test = (change(self.split(name)) for name in SPLITS)
+        return replace(self, train=train, val=val, test=test, gaps={n: change(part) for n, part in self.gaps.items()})
 
     def paths(self, split: Split) -> list[Path]:
         """The image files of a ``split``, in its order."""
         return [self.locate(name) for name in split.images]
 
     def locate(self, name: str) -> Path:
-        return self.image_folder / self.name_on_disk(name)
+        return self.moved.get(name) or self.image_folder / self.name_on_disk(name)
 
     def name_on_disk(self, name: str) -> str:
         """MIT-States' archive has spaces in its folders' names where the metadata has underscores."""

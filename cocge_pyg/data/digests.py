@@ -31,6 +31,11 @@ def file_digest(path: Path) -> str:
         ) from error
 
 
+def digest_number(digest: str) -> int:
+    """Its first 60 bits, which fit a tensor."""
+    return int(digest[:15], 16)
+
+
 @lru_cache(maxsize=2**21)
 def _remembered(path: str, stamp: int) -> str:
     return content_digest(Path(path).read_bytes())

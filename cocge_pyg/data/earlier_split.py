@@ -2,39 +2,66 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from cocge_pyg.data.copies import copy_keys
-from cocge_pyg.data.dataset import SPLITS, Dataset
+from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.images import find_images
+from cocge_pyg.data.labels import Labels
+from cocge_pyg.data.photos import Photo, originals, photos_of
 
 
 def splits_by_image(dataset: Dataset) -> dict[str, str]:
-    return {image: name for name in SPLITS for image in dataset.split(name).images}
+    return {image: name for image, (_, name) in dataset.rows().items()}
 
 
-def match_images(earlier: Dataset, images: Sequence[str], folder: Path) -> dict[str, str]:
-    """The ``earlier`` name of each of the ``images`` in ``folder`` that has one.
+def recorded_photos(dataset: Dataset, images: Sequence[str]) -> list[Photo]:
+    """What the ``images`` held when they were read. Where a data set has no record of that, what they hold now."""
+    if dataset.photos:
+        return [dataset.photos.get(image, Photo()) for image in images]
+    return photos_of(map(dataset.locate, images))
 
-    A photo is known by its bytes, where the earlier file is still there; else by its path; else by its file's name,
-    if only one of the remaining photos has it.
+
+def match_images(earlier: Dataset, labels: Labels) -> dict[str, str]:
+    """The ``earlier`` name of each image of ``labels`` that has one.
+
+    A photo is known by its content. One that has been edited is known by its path, or else by its file's name, among
+    the photos that remain.
     """
-    old = list(splits_by_image(earlier))
-    keys = copy_keys([*(earlier.locate(image) for image in old), *(folder / image for image in images)])
-    old_keys, new_keys = dict(zip(old, keys, strict=False)), dict(zip(images, keys[len(old) :], strict=True))
-    by_bytes = {key: image for image, key in reversed(old_keys.items()) if key}
-    matches = {}
-    for image, key in new_keys.items():
-        if image in old_keys and (key == old_keys[image] or key not in by_bytes):
-            matches[image] = image
-        elif key in by_bytes:
-            matches[image] = by_bytes[key]
-    taken = set(matches.values())
-    lost = _by_file_name([image for image in old if image not in taken])
-    unknown = _by_file_name([image for image in images if image not in matches])
-    return matches | {image: lost[name] for name, image in unknown.items() if name in lost}
+    old, images = list(earlier.rows()), [entry.image for entry in labels.entries]
+    recorded = dict(zip(old, recorded_photos(earlier, old), strict=True))
+    matches = {
+        image: image if recorded.get(image) == photo else old[row]
+        for image, photo, row in zip(images, labels.photos, originals(labels.photos, [*recorded.values()]), strict=True)
+        if row is not None
+    }
+    for name_of in str, lambda image: PurePosixPath(image).name:
+        lost = _by_name({image: name_of(image) for image in recorded.keys() - matches.values()})
+        unknown = _by_name({image: name_of(image) for image in images if image not in matches})
+        matches |= {image: lost[name] for name, image in unknown.items() if name in lost}
+    return matches
 
 
-def _by_file_name(images: Sequence[str]) -> Mapping[str, str]:
-    names = [PurePosixPath(image).name for image in images]
-    counts = Counter(names)
-    return {name: image for name, image in zip(names, images, strict=True) if counts[name] == 1}
+def _by_name(names: Mapping[str, str]) -> dict[str, str]:
+    counts = Counter(names.values())
+    return {name: image for image, name in names.items() if counts[name] == 1}
+
+
+def relocated(dataset: Dataset, images: Sequence[str], places: Sequence[Path] = ()) -> tuple[Dataset, list[str]]:
+    """The data set with each of the ``images`` where its content lies now, and the images that are nowhere.
+
+    They are looked for in ``places``, or else anywhere in the data set's folder of images.
+    """
+    images = [image for image in images if image in dataset.photos]
+    present = photos_of(map(dataset.locate, images))
+    strayed = [image for image, now in zip(images, present, strict=True) if now.digest != dataset.photos[image].digest]
+    if not strayed:
+        return dataset, []
+    paths = list(dict.fromkeys([*map(dataset.locate, strayed), *(places or find_images(dataset.image_folder))]))
+    # Another of the run's photos may look like a lost one, and must not stand in for it.
+    wanted = {dataset.photos[image].digest for image in strayed}
+    others = {photo.digest for photo in dataset.photos.values()} - wanted
+    found = {path: photo for path, photo in zip(paths, photos_of(paths), strict=True) if photo.digest not in others}
+    rows, paths = originals([dataset.photos[image] for image in strayed], [*found.values()]), [*found]
+    moved = {image: paths[row] for image, row in zip(strayed, rows, strict=True) if row is not None}
+    return replace(dataset, moved={**dataset.moved, **moved}), [image for image in strayed if image not in moved]

@@ -29,6 +29,7 @@ ImageSource: TypeAlias = str | Path | bytes | bytearray | memoryview | IO[bytes]
 
 MAX_PIXELS = 80_000_000
 _BATCHES_AHEAD = 2
+_SKETCH_SIDE = 128
 _SUFFIXES = (".jpg", ".png", ".webp", ".jpeg", ".jfif", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic", ".heif")
 # A caller may give one open file, or one Pillow image that has not been read yet, several times.
 _CALLERS_OBJECTS = threading.Lock()
@@ -40,7 +41,7 @@ def load_image(source: ImageSource, name: str | None = None, *, sketch: bool = F
     Args:
         source: A path, a file's bytes, a file opened in binary mode, a Pillow image, or an array or tensor of pixels.
         name: What errors call the image. By default it is the path.
-        sketch: Decode a JPEG at an eighth of its size, which is quicker and finds the same faults.
+        sketch: Decode a JPEG at down to an eighth of its size, which is quicker and finds the same faults.
     """
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     name = name or (str(source) if isinstance(source, Path) else "The input")
@@ -101,7 +102,7 @@ def _loaded(image: Image.Image, sketch: bool = False) -> Image.Image:
     if not image.width * image.height:
         raise CocgeError("the image has no pixels. Leave it out.")
     if sketch and image.format in ("JPEG", "MPO"):
-        image.draft(None, (1, 1))
+        image.draft(None, (_SKETCH_SIDE, _SKETCH_SIDE))
     image.load()
     return image
 

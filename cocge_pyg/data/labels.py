@@ -11,9 +11,10 @@ from pathlib import Path
 
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.cells import PLAIN, LabelForm, cell_of, hints, names_in
-from cocge_pyg.data.copies import copy_keys, joined_keys
+from cocge_pyg.data.copies import joined_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.paths import FileFinder, plain_path
+from cocge_pyg.data.photos import Photo, copy_keys, photos_of
 from cocge_pyg.data.problems import Problem, refuse, unreadable_images
 from cocge_pyg.data.splitting import assign_splits, extend_splits
 from cocge_pyg.data.text import clean_name
@@ -89,9 +90,19 @@ class Labels:
         return [self.image_folder / entry.image for entry in self.entries]
 
     @cached_property
+    def photos(self) -> list[Photo]:
+        return photos_of(self.paths) if self.has_files else [Photo()] * len(self.entries)
+
+    @cached_property
     def copies(self) -> list[str]:
-        """For each entry, a key that the byte copies of its image share; empty if there are none."""
-        return copy_keys(self.paths) if self.has_files else [""] * len(self.entries)
+        """For each entry, a key that the copies of its image share; empty if there are none."""
+        return copy_keys(self.photos)
+
+    @property
+    def dealt(self) -> tuple[str, ...]:
+        """The held-out splits that the rows leave to be chosen."""
+        given = {entry.split for entry in self.entries}
+        return () if "val" in given else ("val",) if "test" in given else ("val", "test")
 
     def units(self) -> list[str]:
         """For each entry, a key shared by the entries that must stay in its split: its group, and its copies."""
@@ -202,20 +213,22 @@ class Labels:
     def split(self, seed: int, kept: Mapping[str, str]) -> Dataset:
         """Keep any split that the rows give, or that an earlier run gave to the images in ``kept``; deal the rest."""
         names, pairs = [entry.split for entry in self.entries], [entry.pair for entry in self.entries]
-        separator = self.form.separator
+        separator, units = self.form.separator, self.units()
         if kept:
             earlier = [kept.get(entry.image, "") for entry in self.entries]
-            names = extend_splits(pairs, self.units(), names, earlier, seed, separator)
-        elif "val" not in names:
-            names = assign_splits(pairs, self.units(), names, seed, separator)
+            names = extend_splits(pairs, units, names, earlier, seed, separator)
+        elif self.dealt:
+            names = assign_splits(pairs, units, names, seed, separator)
         rows: dict[str, dict[str, Pair]] = {name: {} for name in SPLITS}
+        gaps: dict[str, dict[str, Pair]] = defaultdict(dict)
         left_out = [f"{problem.where}: {problem.finding}" for problem in self.left_out]
         for entry, name in zip(self.entries, names, strict=True):
-            if name == "train" or all(entry.pair):
-                rows[name][entry.image] = entry.pair
-            else:
+            is_judged = name == "train" or all(entry.pair)
+            (rows if is_judged else gaps)[name][entry.image] = entry.pair
+            if not is_judged and name not in self.dealt:
                 left_out.append(f"{entry.where}: it has a gap, so it cannot be judged in {name}")
         train, val, test = (Split.of(rows[name], separator) for name in SPLITS)
+        images = [entry.image for entry in self.entries]
         return Dataset(
             self.source,
             self.image_folder,
@@ -226,6 +239,10 @@ class Labels:
             own=True,
             left_out=tuple(left_out),
             separator=separator,
+            dealt=self.dealt,
+            gaps={name: Split.of(part, separator) for name, part in gaps.items()},
+            units={image: unit for image, unit in zip(images, units, strict=True) if unit},
+            photos={image: photo for image, photo in zip(images, self.photos, strict=True) if photo.digest},
         )
 
     def _tidy(self, cell: str) -> str:

@@ -140,7 +140,7 @@ class _Pool:
             counts: Counter[Pair] = Counter()
             for unit in units:
                 counts.update(unit.counts)
-            if self._keeps_partners(counts, partners):
+            if self._keeps_partners(counts, partners) and (partners > 1 or not self._isolates_a_pair(counts)):
                 self.spare_images -= size
                 self.taken_along[target] += sum(count for other, count in counts.items() if count < self.left[other])
                 for unit in units:
@@ -177,6 +177,17 @@ class _Pool:
         gone = (pair for pair, count in counts.items() if count == self.left[pair])
         losses = Counter(primitive for pair in gone for primitive in enumerate(pair))
         return all(self.partners[primitive] - count >= least for primitive, count in losses.items())
+
+    def _isolates_a_pair(self, counts: Counter[Pair]) -> bool:
+        """Whether a pair's names would be left with only each other, as on a diagonal, and so stay confounded."""
+        gone = {pair for pair, count in counts.items() if count == self.left[pair]}
+        losses = Counter(primitive for pair in gone for primitive in enumerate(pair))
+        return any(
+            not losses.keys().isdisjoint(enumerate(pair))
+            and all(self.partners[primitive] - losses[primitive] == 1 for primitive in enumerate(pair))
+            for pair, count in self.left.items()
+            if count and pair not in gone
+        )
 
     def _move(self, unit: _Unit, target: str) -> None:
         self.left.subtract(unit.counts)

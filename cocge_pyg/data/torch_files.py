@@ -79,7 +79,7 @@ def with_feature_file(dataset: Dataset, path: Path) -> Dataset:
             raise CocgeError(f"{path}: the features of {names} are NaN or infinite. Extract them again.")
         return replace(split, features=chosen)
 
-    return replace(dataset, train=filled(dataset.train), val=filled(dataset.val), test=filled(dataset.test))
+    return dataset.mapped(filled)
 
 
 def _key(name: str) -> str:

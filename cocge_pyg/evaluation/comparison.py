@@ -5,9 +5,11 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from cocge_pyg._utils.storage import fingerprint
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.errors import CocgeError
@@ -53,10 +55,12 @@ class _Run:
     folder: RunFolder
     config: Config
 
-    @property
+    @cached_property
     def method(self) -> dict[str, Any]:
         settings = {name: value for name, value in self.config.to_dict().items() if name not in _INCIDENTAL}
-        return settings | {"data": str(self.folder.data_path().resolve())}
+        own = self.folder.own_labels()
+        labels = own and fingerprint({}, sorted((image, pair) for image, (pair, _) in own.rows().items()))[:6]
+        return settings | {"data": str(self.folder.data_path().resolve()), "labels": labels}
 
     @property
     def series(self) -> Path | None:

@@ -1,7 +1,7 @@
 """The accuracy of what ``predict`` really answers. Nothing is chosen on the labels that it is measured with."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from statistics import NormalDist
@@ -12,7 +12,10 @@ import numpy as np
 from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import CompositionSpace, Pair
 from cocge_pyg.data.cells import names_in, pairs_in
-from cocge_pyg.inference.predictor import Prediction
+from cocge_pyg.data.dataset import Split
+from cocge_pyg.inference.answers import Prediction
+
+CROSS_VALIDATION = "cross-validation"
 
 _Z = NormalDist().inv_cdf(0.975)
 _BINS = 10
@@ -21,7 +24,7 @@ _NOTABLE_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Accuracy:
-    """The share of right answers, with Wilson's 95% interval, which takes the samples to be independent.
+    """The share of right answers, with Wilson's 95% interval. It is wider where a group's answers go together.
 
     Attributes:
         percent, low, high: The share and the ends of its interval, from 0 to 100.
@@ -54,6 +57,8 @@ class DeployedAccuracy:
         several_true: The number of images with several true names in a factor. Any of them counts as right, and such
             an image is among the seen ones if any of its true pairs is seen.
         unseen_share: The share of unseen pairs that the answers expected, from 0 to 1.
+        measured_on: The split's name, ``labels`` for new ones, or ``cross-validation`` where the model has learnt the
+            images, so that each was answered by a model that lacked it.
     """
 
     pair: Accuracy
@@ -71,10 +76,31 @@ class DeployedAccuracy:
     unknown_further: tuple[dict[str, int], ...] = ()
     several_true: int = 0
     unseen_share: float | None = None
+    measured_on: str = "labels"
 
     def to_dict(self) -> dict[str, Any]:
         """As ``--json`` prints it under ``deployed``."""
         return asdict(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answers:
+    """A prediction for each image of a ``split``, and whether the model had ``seen`` a true pair of it.
+
+    Images with the same key in ``units`` are of one group, or copies.
+    """
+
+    split: Split
+    predictions: Sequence[Prediction]
+    seen: Sequence[bool]
+    units: Sequence[str]
+    separator: str | None = None
+    measured_on: str = "labels"
+
+
+def shown_in_training(space: CompositionSpace, labels: Sequence[Pair], separator: str | None) -> list[bool]:
+    seen = set(space.decode(space.seen_ids))
+    return [not seen.isdisjoint(pairs_in(label, separator)) for label in labels]
 
 
 def other_mix(found: DeployedAccuracy) -> str | None:
@@ -90,18 +116,30 @@ def other_mix(found: DeployedAccuracy) -> str | None:
     )
 
 
-def accuracy(right: Sequence[bool]) -> Accuracy:
-    """Of at least one answer.
+def accuracy(right: Sequence[bool], units: Sequence[str] = ()) -> Accuracy:
+    """Of at least one answer. Those with the same key in ``units`` may depend on each other.
 
     >>> found = accuracy([True] * 8 + [False] * 2)
     >>> round(found.low, 1), found.percent, round(found.high, 1)
     (49.0, 80.0, 94.3)
     """
-    hits, total = sum(right), len(right)
-    centre = (hits + _Z**2 / 2) / (total + _Z**2)
-    reach = _Z * math.sqrt(hits * (total - hits) / total + _Z**2 / 4) / (total + _Z**2)
-    low, high = 0.0 if hits == 0 else centre - reach, 1.0 if hits == total else centre + reach
-    return Accuracy(100 * hits / total, 100 * low, 100 * high, total)
+    share, size = sum(right) / len(right), _effective_size(right, units)
+    centre = (share * size + _Z**2 / 2) / (size + _Z**2)
+    reach = _Z * math.sqrt(share * (1 - share) * size + _Z**2 / 4) / (size + _Z**2)
+    low, high = 0.0 if share == 0 else centre - reach, 1.0 if share == 1 else centre + reach
+    return Accuracy(100 * sum(right) / len(right), 100 * low, 100 * high, len(right))
+
+
+def _effective_size(right: Sequence[bool], units: Sequence[str]) -> float:
+    """How many independent answers would vary as much. Without a mistake or a hit, each unit counts once."""
+    share, deviations = sum(right) / len(right), defaultdict[str | int, float](float)
+    for row, hit in enumerate(right):
+        deviations[(units[row] if units else "") or row] += hit - share
+    if share in (0, 1) or len(deviations) in (1, len(right)):
+        return len(deviations)
+    # With few units, their own spread reads too low.
+    spread = sum(value**2 for value in deviations.values()) * len(deviations) / (len(deviations) - 1)
+    return len(right) / max(1, spread / (share * (1 - share) * len(right)))
 
 
 def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> float:
@@ -111,24 +149,26 @@ def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> 
 
 
 def deployed_accuracy(
-    predictions: Sequence[Prediction],
-    labels: Sequence[Pair],
+    answers: Answers,
     space: CompositionSpace,
     factors: tuple[str, ...],
     topk: int = 1,
-    separator: str | None = None,
     unseen_share: float | None = None,
 ) -> DeployedAccuracy:
-    """Judge ``predictions``, which were made with ``topk`` in ``space``, against a label for each."""
-    answers = [[choice.names for choice in prediction.choices] for prediction in predictions]
-    rows = [(set(pairs_in(label, separator)), pairs) for label, pairs in zip(labels, answers, strict=True)]
-    seen_pairs = set(space.decode(space.seen_ids))
-    seen, unseen = (
-        [not true.isdisjoint(pairs) for true, pairs in rows if true.isdisjoint(seen_pairs) != kind]
-        for kind in (True, False)
-    )
+    """Judge ``answers``, which were made with ``topk`` in ``space``."""
+    predictions, labels, separator = answers.predictions, answers.split.labels, answers.separator
+    rows = [
+        (set(pairs_in(label, separator)), [choice.names for choice in prediction.choices])
+        for label, prediction in zip(labels, predictions, strict=True)
+    ]
+    right = [not true.isdisjoint(pairs) for true, pairs in rows]
+
+    def among(seen: bool) -> Accuracy | None:
+        chosen = [row for row, kind in enumerate(answers.seen) if kind == seen]
+        return accuracy([right[row] for row in chosen], [answers.units[row] for row in chosen]) if chosen else None
+
     by_factor = [
-        accuracy([any(pair[side] == label[side] for pair in pairs for label in true) for true, pairs in rows])
+        accuracy([any(p[side] == label[side] for p in pairs for label in true) for true, pairs in rows], answers.units)
         for side in range(len(factors))
     ]
     lacking = [
@@ -137,11 +177,11 @@ def deployed_accuracy(
     ]
     flags = [prediction.off_topic for prediction in predictions]
     return DeployedAccuracy(
-        pair=accuracy(seen + unseen),
+        pair=accuracy(right, answers.units),
         state=by_factor[0],
         object=by_factor[1],
-        seen=accuracy(seen) if seen else None,
-        unseen=accuracy(unseen) if unseen else None,
+        seen=among(seen=True),
+        unseen=among(seen=False),
         calibration_error=calibration_error(
             [max((choice.probability for choice in prediction.choices), default=0) for prediction in predictions],
             [not true.isdisjoint(pairs[:1]) for true, pairs in rows],
@@ -155,4 +195,5 @@ def deployed_accuracy(
         further=tuple(by_factor[2:]),
         unknown_further=tuple(lacking[2:]),
         several_true=sum(len(true) > 1 for true, _ in rows),
+        measured_on=answers.measured_on,
     )

@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
-from cocge_pyg.backbones.features import FeatureCache, file_digest
+from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.cells import LabelForm, cell_of, names_in
-from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.dataset import Split
+from cocge_pyg.data.digests import digest_number
+from cocge_pyg.data.earlier_split import recorded_photos
 from cocge_pyg.data.folders import tables_in
+from cocge_pyg.data.photos import Photo, originals
 from cocge_pyg.data.sources import DataSource, is_benchmark, load_labels
 from cocge_pyg.errors import CocgeError, listing
-from cocge_pyg.evaluation.deployed import DeployedAccuracy, deployed_accuracy
+from cocge_pyg.evaluation.deployed import Answers, DeployedAccuracy, deployed_accuracy, shown_in_training
 from cocge_pyg.inference.predictor import Predictor
+from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -32,10 +37,10 @@ def evaluate_labels(
     progress: bool = False,
     separator: str | None = None,
 ) -> DeployedAccuracy:
-    """How often ``predict`` is right on every row of ``labels``. Images that the run was trained on get a warning.
+    """How often ``predict`` is right on the rows of ``labels``, less the photos that the run was trained on.
 
     Args:
-        run: A run folder, with its refitted model if it has one, or a model file.
+        run: A run folder, or a model file.
         labels: In any form that :func:`train` takes. They may have names that the run lacks. Rows with a gap are
             left out with a warning.
         columns: The table's names for the image and for each factor; by default those that the run was given.
@@ -62,27 +67,26 @@ def evaluate_labels(
             raise CocgeError(f"{given.source}: every row has a gap, so none can be judged. Give fully labelled rows.")
         logger.warning("Left out: %s rows with a gap. %s.", f"{len(gaps):,}", listing(gaps, 3))
         given = replace(given, entries=[entry for entry in given.entries if all(entry.pair)])
-    paths = given.paths
-    if learnt := _trained_on(RunFolder(run), paths):
-        logger.warning(
-            "The run was trained on %s of these %s images, so the figures are too high: %s.",
-            *(f"{len(learnt):,}", f"{len(paths):,}", listing((path.name for path in learnt), 3)),
-        )
+    is_learnt = _trained_on(Path(run), checkpoint, given.photos)
+    if all(is_learnt):
+        raise CocgeError(f"{given.source}: the run was trained on all of these photos. Give new ones, or no --labels.")
+    if learnt := [entry.image for entry in compress(given.entries, is_learnt)]:
+        logger.warning("Left out: %s photos that the run was trained on. %s.", f"{len(learnt):,}", listing(learnt, 3))
+        given = replace(given, entries=[e for e, known in zip(given.entries, is_learnt, strict=True) if not known])
     cells = (
         _as_spelt_in([entry.pair[side] for entry in given.entries], known, form.separator)
         for side, known in enumerate(space.names)
     )
-    features = FeatureCache(checkpoint.backbone).get(paths, progress=progress)
-    predictions = predictor.predict_features(features, topk=topk)
-    return deployed_accuracy(
-        predictions,
-        list(zip(*cells, strict=True)),
-        space,
-        predictor.factors,
-        topk,
-        form.separator,
-        predictor.unseen_share,
+    split = Split.of(dict(zip((entry.image for entry in given.entries), zip(*cells, strict=True), strict=True)))
+    features = FeatureCache(checkpoint.backbone).get(given.paths, progress=progress)
+    answers = Answers(
+        split=split,
+        predictions=predictor.predict_features(features, topk=topk),
+        seen=shown_in_training(space, split.labels, form.separator),
+        units=given.units(),
+        separator=form.separator,
     )
+    return deployed_accuracy(answers, space, predictor.factors, topk, predictor.unseen_share)
 
 
 def _how_to_read(
@@ -110,15 +114,16 @@ def _as_spelt_in(cells: Sequence[str], known: Sequence[str], separator: str | No
     ]
 
 
-def _trained_on(folder: RunFolder, paths: Sequence[Path]) -> list[Path]:
-    """The copies of training images among ``paths``, as far as the run's own labels and images are still there."""
-    try:
-        dataset = folder.data()
-    except CocgeError:
-        return []
-    if not isinstance(dataset, Dataset):
-        return []
-    train = (dataset.merged() if folder.config().refit and folder.refit.result.exists() else dataset).train
-    sizes = {path.stat().st_size for path in paths}
-    digests = {file_digest(path) for path in dataset.paths(train) if path.is_file() and path.stat().st_size in sizes}
-    return [path for path in paths if file_digest(path) in digests] if digests else []
+def _trained_on(run: Path, checkpoint: Checkpoint, photos: Sequence[Photo]) -> list[bool]:
+    """A model knows the very files that it has learnt, and its run's folder knows their other copies too."""
+    numbers = set() if checkpoint.trained_on is None else set(checkpoint.trained_on.tolist())
+    folder, learnt = RunFolder(run if run.is_dir() else run.parent), []
+    if folder.split.is_file() and (dataset := folder.own_labels()):
+        # A model without the numbers is an earlier release's, which refitted on everything or not at all.
+        images = list(dataset.rows()) if numbers or folder.config().refit else dataset.train.images
+        learnt = [photo for photo in recorded_photos(dataset, images) if photo.digest]
+        learnt = [photo for photo in learnt if not numbers or digest_number(photo.digest) in numbers]
+    return [
+        row is not None or (bool(photo.digest) and digest_number(photo.digest) in numbers)
+        for photo, row in zip(photos, originals(photos, learnt), strict=True)
+    ]

@@ -1,6 +1,7 @@
 """Evaluate a run, or anyone's scores, under one protocol."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,20 @@ from torch import Tensor
 
 from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg.core.metrics import Metrics
-from cocge_pyg.data.dataset import Dataset, World
-from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.deployed import DeployedAccuracy, deployed_accuracy
-from cocge_pyg.evaluation.moved_labels import check_same_labels
+from cocge_pyg.data.dataset import Dataset, Split, World
+from cocge_pyg.data.earlier_split import relocated
+from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.evaluation.cross_validation import CrossValidation
+from cocge_pyg.evaluation.deployed import (
+    CROSS_VALIDATION,
+    Answers,
+    DeployedAccuracy,
+    deployed_accuracy,
+    shown_in_training,
+)
+from cocge_pyg.evaluation.moved_labels import located_by
 from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs, with_unseen_share
-from cocge_pyg.inference.predictor import Prediction, Predictor
+from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.nn.embedder import dropout_form
@@ -60,7 +69,7 @@ class Evaluation:
 def evaluate(
     run: str | Path,
     *,
-    split: str = "test",
+    split: str | None = None,
     world: World | None = None,
     topk: int = 1,
     hard_mask: bool | None = None,
@@ -71,11 +80,12 @@ def evaluate(
     progress: bool = False,
     unseen_share: float | None = None,
 ) -> Evaluation:
-    """Evaluate a run's kept epoch.
+    """Measure a run: how often its answers are right, and the research protocol's figures.
 
     Args:
-        run: A folder that training wrote. A refitted run is measured by its first model, which saw only ``train``.
-        split: ``train``, ``val`` or ``test``.
+        run: A folder that training wrote. The protocol's figures are those of its model that saw only ``train``.
+        split: ``train``, ``val`` or ``test``; by default the test, or validation if there is none. If the deployed
+            model has learnt that held-out split, the run's cross-validation gives its accuracy.
         topk: An image counts as right if its label is among this many best candidates.
         device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
         progress: Whether to show a bar while features are extracted.
@@ -93,11 +103,14 @@ def evaluate(
         job = RunOnData(
             run, data, team, progress, mask_from, unseen_share, world=world, hard_mask=hard_mask, features=features
         )
-        return job.evaluate(split, topk)
+        return job.evaluate(split or job.default_split, topk)
 
 
 class RunOnData:
-    """A run's kept model with its data. ``changes`` that are not ``None`` replace its settings."""
+    """A run with its data. ``changes`` that are not ``None`` replace its settings.
+
+    ``checkpoint`` and ``model`` are those that saw only the training split.
+    """
 
     def __init__(
         self,
@@ -109,18 +122,18 @@ class RunOnData:
         unseen_share: float | None = None,
         **changes: object,
     ) -> None:
-        self.checkpoint = with_unseen_share(Checkpoint.load(run), unseen_share).to(team.device)
         folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
-        if folder.description.is_file():  # The run may have been told of a new place after its best epoch.
-            given.setdefault("features", folder.config().features)
+        self.folder, self.unseen_share = folder, unseen_share
+        self.checkpoint = with_unseen_share(folder.load(folder.validated()), unseen_share).to(team.device)
         self.config = self.checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
             place, data = data, folder.data(data)
             if isinstance(data, Dataset) and place is not None and Path(place).is_file():
-                check_same_labels(data, Path(place), self.config)
+                data = located_by(Path(place), data, self.config)
         elif not isinstance(data, Dataset):
             raise CocgeError("A run keeps its own labels and split. As data, give only the path of its images.")
         self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
+        self.default_split = "test" if len(self.dataset.test) else "val"
         self.model, self._features = self.checkpoint.model, dict[str, Tensor]()
         self.model.execution = Execution(team=team)
         self.threshold: float | None = None
@@ -145,26 +158,68 @@ class RunOnData:
         return self.features(split), labels
 
     def features(self, split: str) -> Tensor:
-        part = self.dataset.filled_split(split)
         if split not in self._features:
-            if part.features is None:
-                check_images_exist(self.dataset, [part])
-            inputs = split_inputs(self.dataset, part, self.checkpoint.backbone, self.config, self.team, self.progress)
-            self._features[split] = inputs.all_features()
-        if (width := self._features[split].shape[1]) != self.checkpoint.feature_dim:
-            raise CocgeError(
-                f"The features are {width} wide, but the run was trained on {self.checkpoint.feature_dim}. "
-                "Give the features that it was trained on."
-            )
+            self._features[split] = self._extracted(split, self.checkpoint)
         return self._features[split]
 
-    def predictions(self, split: str, topk: int = 1) -> list[Prediction]:
-        """What ``predict`` answers on a split."""
-        features, execution = self.features(split), self.model.execution
-        try:
-            return Predictor(self.checkpoint, device=str(self.team.device)).predict_features(features, topk=topk)
-        finally:  # A predictor works alone, without the team.
-            self.model.execution = execution
+    def _extracted(self, split: str, checkpoint: Checkpoint) -> Tensor:
+        part = self.dataset.filled_split(split)
+        if part.features is None:
+            self.dataset, lost = relocated(self.dataset, part.images)
+            check_images_exist(self.dataset, [part])
+            if lost:
+                raise CocgeError(
+                    f"{len(lost):,} of the run's photos have been replaced by others, and are nowhere in "
+                    f"{self.dataset.image_folder}: {listing(lost, 3)}. Say with --data where they are now, or score "
+                    "the new ones with cocge evaluate --labels."
+                )
+        inputs = split_inputs(self.dataset, part, checkpoint.backbone, self.config, self.team, self.progress)
+        features = inputs.all_features()
+        if (width := features.shape[1]) != checkpoint.feature_dim:
+            raise CocgeError(
+                f"The features are {width} wide, but the run was trained on {checkpoint.feature_dim}. "
+                "Give the features that it was trained on."
+            )
+        return features
+
+    @cached_property
+    def cross_validation(self) -> CrossValidation | None:
+        path = self.folder.cross_validation
+        return CrossValidation.load(path) if self.folder.held_out.exists() and path.exists() else None
+
+    @cached_property
+    def answering(self) -> Checkpoint:
+        """The deployed model, or where that has learnt the held-out images without being measured, the other one."""
+        if self.cross_validation is None:
+            return self.checkpoint
+        return with_unseen_share(Checkpoint.load(self.folder.deployed()), self.unseen_share).to(self.team.device)
+
+    def answers(self, split: str, topk: int = 1) -> Answers:
+        """What ``predict`` answers on a split, or would if it had not learnt it."""
+        checkpoint, measured, separator = self.answering, self.cross_validation, self.dataset.separator
+        if measured and split != "train" and split in measured.splits:
+            rows, split = self.dataset.rows(), CROSS_VALIDATION
+            if strangers := [image for image in measured.images if image not in rows]:
+                raise CocgeError(f"The data lacks the run's images {listing(strangers, 3)}. Give the run's own.")
+            part = Split.of({image: rows[image][0] for image in measured.images}, separator)
+            rho, seen = checkpoint.feasibility().cpu(), measured.seen.tolist()
+            predictions = measured.predictions(checkpoint.space, rho, topk, self.unseen_share)
+        else:
+            part, execution = self.dataset.filled_split(split), checkpoint.model.execution
+            features = self.features(split) if checkpoint is self.checkpoint else self._extracted(split, checkpoint)
+            try:
+                predictions = Predictor(checkpoint, device=str(self.team.device)).predict_features(features, topk=topk)
+            finally:  # A predictor works alone, without the team.
+                checkpoint.model.execution = execution
+            seen = shown_in_training(checkpoint.space, part.labels, separator)
+        units = [self.dataset.units.get(image, "") for image in part.images]
+        return Answers(
+            split=part, predictions=predictions, seen=seen, units=units, separator=separator, measured_on=split
+        )
+
+    def accuracy(self, split: str | None = None, topk: int = 1) -> DeployedAccuracy:
+        answers, checkpoint = self.answers(split or self.default_split, topk), self.answering
+        return deployed_accuracy(answers, checkpoint.space, checkpoint.factors, topk, checkpoint.unseen_share)
 
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         contest = self.contest(split)
@@ -181,15 +236,7 @@ class RunOnData:
             threshold=self.threshold,
             dropout_on=dropout_on and dropout_form(dropout_on, self.config.path),
             factors=self.checkpoint.factors,
-            deployed=deployed_accuracy(
-                self.predictions(split, topk),
-                self.dataset.split(split).labels,
-                self.model.space,
-                self.checkpoint.factors,
-                topk,
-                self.dataset.separator,
-                self.checkpoint.unseen_share,
-            ),
+            deployed=self.accuracy(split, topk),
         )
 
 
@@ -207,13 +254,13 @@ def evaluate_model(
     """
     was_training = model.training
     try:
-        return Contest.among(model.eval(), candidates).metrics(features, labels, topk)
+        return Contest.among(model.eval(), candidates).metrics(features, labels, topk, warn=True)
     finally:
         model.train(was_training)
 
 
 def _masking_feasibility(checkpoint: Checkpoint, other_run: str | Path | None) -> Tensor:
-    source = checkpoint if other_run is None else Checkpoint.load(other_run)
+    source = checkpoint if other_run is None else Checkpoint.load(RunFolder(other_run).validated())
     if (source.space.states, source.space.objects) != (checkpoint.space.states, checkpoint.space.objects):
         raise CocgeError(f"{other_run} has other states or objects. Take the mask from a run on the same data.")
     return source.feasibility()

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from cocge_pyg.core.masking import best_threshold
-from cocge_pyg.core.metrics import CompositionMetric, Metrics, metrics_of_best
+from cocge_pyg.core.metrics import Metrics, check_target, metrics_of_best
 from cocge_pyg.core.rho import hard_mask
 from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.data.dataset import Split, World
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.calibration import Calibration, fit_calibration
+from cocge_pyg.inference.calibration import Calibration, Trial, fit_calibration
 from cocge_pyg.inference.search import Scan, Search, Tally, search_of
 from cocge_pyg.inference.tree_search import TreeSearch
 from cocge_pyg.models import CompositionModel
@@ -53,9 +53,11 @@ def calibration_of(checkpoint: Checkpoint) -> Calibration:
 
 def with_unseen_share(checkpoint: Checkpoint, share: float | None) -> Checkpoint:
     """The same model, calibrated for ``share`` if that is given."""
-    if share is None:
-        return checkpoint
-    return replace(checkpoint, bias=calibration_of(checkpoint).for_share(share).bias, unseen_share=share)
+    return checkpoint if share is None else calibrated(checkpoint, calibration_of(checkpoint).for_share(share))
+
+
+def calibrated(checkpoint: Checkpoint, fit: Calibration) -> Checkpoint:
+    return replace(checkpoint, bias=fit.bias, calibration_temperature=fit.temperature, unseen_share=fit.unseen_share)
 
 
 class Contest:
@@ -118,27 +120,25 @@ class Contest:
         model = self.model
         return best_threshold(model.space, rho, model.scorer(features), labels, self.mask(), team=model.execution.team)
 
-    def metrics(self, features: Tensor, labels: Tensor, topk: int = 1) -> Metrics:
-        """The protocol's figures."""
-        batches = [
-            rows
-            for rows in zip(features.split(_IMAGES_AT_ONCE), labels.split(_IMAGES_AT_ONCE), strict=True)
-            if len(rows[1])
-        ]
-        if self.candidates is not None and labels.dim() != 3:
-            metric = CompositionMetric(self.model.space, self.candidates, topk=topk)
-            for inputs, target in batches:
-                metric._add_best(*self.search.best(inputs, topk), target)
-            return metric.compute()
-        if not batches or not 1 <= topk <= self.count():
+    def metrics(self, features: Tensor, labels: Tensor, topk: int = 1, *, warn: bool = False) -> Metrics:
+        """The protocol's figures. ``warn`` is for a user's own model, whose scores they can scale."""
+        if not len(labels) or not 1 <= topk <= self.count():
             raise CocgeError(f"topk is {topk}, for {len(labels)} samples. Give a sample, and 1 to {self.count():,}.")
-        best = zip(*(self.search.best(inputs, topk) for inputs, _ in batches), strict=True)
+        if labels.dim() != 3:
+            check_target(labels, self.model.space.grid_size)
+        if len(features) != len(labels):
+            raise CocgeError(f"There are {len(features)} rows of features. Give one for each of {len(labels)} labels.")
+        best = zip(*(self.search.best(inputs, topk) for inputs in features.split(_IMAGES_AT_ONCE)), strict=True)
         scores, ids = (torch.cat(parts).cpu() for parts in best)
-        return metrics_of_best(self.model.space, scores, ids, labels.cpu(), warn=self.model.execution.team.leads)
+        warn = warn and self.model.execution.team.leads
+        return metrics_of_best(self.model.space, scores.double(), ids, labels.cpu().long(), warn=warn)
 
     def calibrate(self, features: Tensor, labels: Tensor, unseen_share: float) -> Calibration:
         """Fit the probabilities to validation data, for that share of unseen pairs."""
-        return fit_calibration(self.model, self.search, features, labels, self.candidates, unseen_share)
+        return fit_calibration([self.trial(features, labels)], unseen_share)
+
+    def trial(self, features: Tensor, labels: Tensor) -> Trial:
+        return Trial.of(self.model, self.search, features, labels, self.candidates)
 
     def tally(self, features: Tensor, k: int, calibration: Calibration, given: Given = ()) -> Tally:
         """The k best answers and all sums, among the candidates with the ``given`` names; if none, among all such."""

@@ -1,20 +1,23 @@
 """From scores to probabilities: a softmax of (score + bias on unseen pairs) / temperature."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from cocge_pyg.core.label_sets import shows_seen_pair, true_names, true_pairs
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.search import Search, blocks
+from cocge_pyg.inference.search import Search, Totals, blocks
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn.embedder import Scorer
 
 _FIT_SCORES = 2**22
 _LEAST_ROWS, _MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES = 256, 4096, 2**30
 _MOST_TEMPERATURE_ROUNDS, _FINEST_STEP, _BIAS_ROUNDS = 16, 1.04, 4
+_ROWS_FOR_A_BIAS = 20
 # The bias with the best harmonic mean values both kinds of pair alike.
 _BALANCED_SHARE = 0.5
 
@@ -39,36 +42,92 @@ def _log_odds(share: float) -> float:
     return math.log(share / (1 - share))
 
 
+@dataclass(frozen=True)
+class Trial:
+    """A model's scores of labels that it has not learnt.
+
+    Attributes:
+        true: ``[N]``, each label's score.
+        is_unseen: ``[N]`` bool, whether the label's pair is new to the model.
+        totals: The samples' totals at any temperatures; see :meth:`Search.totals`.
+        spread: How far scores lie apart, which sets the scale of the temperature.
+    """
+
+    true: Tensor
+    is_unseen: Tensor
+    totals: Totals
+    spread: float
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls, model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor | None
+    ) -> "Trial":
+        labels = labels if labels.dim() == 1 else _best_true_pairs(model, features, labels)
+        rows = _sample(model, labels, candidates)
+        features, labels = features[rows], labels[rows]
+        true, spread = _true_scores(model, features, labels)
+        features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model._is_seen(labels)))
+        return cls(true, is_unseen, search.totals(features) if len(true) else lambda _: true, spread)
+
+
 @torch.no_grad()
-def fit_calibration(
-    model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor | None, share: float
-) -> Calibration:
+def fit_calibration(trials: Sequence[Trial], share: float, earlier: Calibration | None = None) -> Calibration:
     """The bias and temperature under which the labels are likeliest, if ``share`` of them were unseen pairs.
 
     As in Platt scaling, a label is trusted at (n + 1) / (n + 2), so that a validation set without a mistake does not
-    make every answer certain. Labels of one kind only cannot place the bias: it then starts from 0.
+    make every answer certain. Labels of one kind only cannot place the bias: it then starts from 0, or from an
+    ``earlier`` calibration, which also serves where one kind is rare.
     """
-    labels = labels if labels.dim() == 1 else _best_true_pairs(model, features, labels)
-    rows = _sample(model, labels, candidates)
-    features, labels = features[rows], labels[rows]
-    true, spread = _true_scores(model, features, labels)
-    features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model._is_seen(labels)))
-    has_both = bool(is_unseen.any() and not is_unseen.all())
-    if len(true) == 0 or not spread > 0:
-        return Calibration(bias=0, temperature=1, unseen_share=None).for_share(share)
-    weights = torch.where(is_unseen, share / is_unseen.sum(), (1 - share) / (~is_unseen).sum()).double()
-    fits: dict[float, tuple[float, float]] = {}
-    temperature, step, totals_at = spread / 8, 2.0, search.totals(features)
-    for _ in range(_MOST_TEMPERATURE_ROUNDS):  # The loss has one minimum: walk towards it, then close in.
-        grid = [value for value in (temperature / step, temperature, temperature * step) if value not in fits]
-        for value, totals in zip(grid, totals_at(grid) if grid else (), strict=True):
-            fits[value] = _fit_shift(true / value, totals, is_unseen, weights, free=has_both)
-        temperature = min(fits, key=lambda value: fits[value][0])
-        if min(fits) < temperature < max(fits) and (step := step**0.5) < _FINEST_STEP:
+    start = (earlier or Calibration(bias=0, temperature=1, unseen_share=None)).for_share(share)
+    if not (trials := [trial for trial in trials if len(trial.true) and trial.spread > 0]):
+        return start
+    true, is_unseen = torch.cat([trial.true for trial in trials]), torch.cat([trial.is_unseen for trial in trials])
+    unseen, seen = int(is_unseen.sum()), int((~is_unseen).sum())
+    fixed = None if min(unseen, seen) >= (_ROWS_FOR_A_BIAS if earlier else 1) else start.bias / start.temperature
+    weights = torch.where(is_unseen, share / max(1, unseen), (1 - share) / max(1, seen)).double()
+    shifts: dict[float, float] = {}
+
+    def loss(temperature: float, totals: Tensor) -> float:
+        least, shifts[temperature] = _fit_shift(true / temperature, totals, is_unseen, weights, fixed)
+        return least
+
+    temperature = _best_temperature(loss, [trial.totals for trial in trials], fmean(t.spread for t in trials) / 8)
+    return Calibration(bias=shifts[temperature] * temperature, temperature=temperature, unseen_share=share)
+
+
+@torch.no_grad()
+def fit_confidence(fit: Calibration, best: Tensor, is_right: Tensor, totals: Sequence[Totals]) -> Calibration:
+    """With the temperature at which the answers' probabilities best tell which of them are right. They stay the same.
+
+    Args:
+        best, is_right: ``[N, 2]``, the score of each sample's best seen and best unseen pair, and whether it is true.
+        totals: Of those samples, batch by batch.
+    """
+    offsets = best.new_tensor([0, fit.bias])
+    scores, kinds = (best + offsets).max(dim=1)
+    doubt = 1 / (len(best) + 2)
+    trust = is_right.gather(1, kinds[:, None])[:, 0].double().clamp(doubt, 1 - doubt)
+
+    def loss(temperature: float, sums: Tensor) -> float:
+        sure = (scores / temperature - (sums.cpu() + offsets / temperature).logsumexp(dim=1)).clamp(max=-1e-7)
+        return -float((-sure.expm1()).log().lerp(sure, trust).mean())
+
+    return replace(fit, temperature=_best_temperature(loss, totals, fit.temperature))
+
+
+def _best_temperature(loss: Callable[[float, Tensor], float], totals: Sequence[Totals], start: float) -> float:
+    """The ``loss`` of a temperature and its totals has one minimum: walk towards it, then close in."""
+    losses: dict[float, float] = {}
+    temperature, step = start, 2.0
+    for _ in range(_MOST_TEMPERATURE_ROUNDS):
+        if grid := [value for value in (temperature, temperature / step, temperature * step) if value not in losses]:
+            for value, sums in zip(grid, torch.cat([part(grid) for part in totals], dim=1), strict=True):
+                losses[value] = loss(value, sums)
+        temperature = min(losses, key=losses.__getitem__)
+        if min(losses) < temperature < max(losses) and (step := step**0.5) < _FINEST_STEP:
             break
-    fitted_for = share if has_both else None
-    bias = fits[temperature][1] * temperature
-    return Calibration(bias=bias, temperature=temperature, unseen_share=fitted_for).for_share(share)
+    return temperature
 
 
 def _best_true_pairs(model: CompositionModel, features: Tensor, labels: Tensor) -> Tensor:
@@ -110,10 +169,12 @@ def _true_scores(model: CompositionModel, features: Tensor, labels: Tensor) -> t
     return torch.cat(true), float(torch.cat(spreads).nanmean()) if spreads else 0
 
 
-def _fit_shift(true: Tensor, totals: Tensor, is_unseen: Tensor, weights: Tensor, *, free: bool) -> tuple[float, float]:
-    """The least loss, and the shift of the unseen logits that gives it. ``totals`` is ``[N, 2]``."""
+def _fit_shift(
+    true: Tensor, totals: Tensor, is_unseen: Tensor, weights: Tensor, fixed: float | None
+) -> tuple[float, float]:
+    """The least loss, and the unseen logits' shift that gives it, if not ``fixed``. ``totals`` is ``[N, 2]``."""
     gaps = (totals[:, 0] - totals[:, 1]).nan_to_num(0, 0, 0)
-    centre, reach = (float(gaps.mean()), float(gaps.max() - gaps.min()) + 20) if free else (0, 0)
+    centre, reach = (float(gaps.mean()), float(gaps.max() - gaps.min()) + 20) if fixed is None else (fixed, 0)
     doubt = 1 / (len(true) + 2)
     for _ in range(_BIAS_ROUNDS):
         shifts = centre + reach * torch.linspace(-1, 1, 17).to(true)[:, None]

@@ -1,7 +1,6 @@
 """Make a checkpoint of a model that was trained in a user's own loop."""
 
 from copy import deepcopy
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -12,7 +11,7 @@ from cocge_pyg.config.settings import Config
 from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import factor_names
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.answering import Contest
+from cocge_pyg.inference.answering import Contest, calibrated
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.runs.checkpoint import Checkpoint
 
@@ -42,8 +41,7 @@ def checkpoint_of(
         _check_rebuilding(checkpoint, features[:8])
     if unseen_share is None:
         unseen_share = bounded_share(float((~model._is_seen(labels)).float().mean()))
-    fit = contest.calibrate(features, labels.long(), unseen_share)
-    return replace(checkpoint, bias=fit.bias, calibration_temperature=fit.temperature, unseen_share=unseen_share)
+    return calibrated(checkpoint, contest.calibrate(features, labels.long(), unseen_share))
 
 
 @torch.no_grad()

@@ -43,7 +43,7 @@ _SHARE_FOR_NEW_NAMES = 0.25
 
 
 class Predictor:
-    """A checkpoint, ready to answer. Probabilities are calibrated on the run's validation data.
+    """A checkpoint, ready to answer. Probabilities are calibrated on images that the model had not learnt.
 
     Args:
         checkpoint: A trained model. Most programs use :meth:`load` or :meth:`from_model` instead.
@@ -93,13 +93,14 @@ class Predictor:
 
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
-        """From a run folder, with its refitted model if it has one, or from a model file. Nothing is downloaded.
+        """From a run folder or a model file. Nothing is downloaded.
 
         Args:
             run: The folder or the file.
             device, unseen_share: As for :class:`Predictor`.
         """
-        return cls(Checkpoint.load(RunFolder(run).deployed()), device=device, unseen_share=unseen_share)
+        folder = RunFolder(run)
+        return cls(folder.load(folder.deployed()), device=device, unseen_share=unseen_share)
 
     @classmethod
     def from_model(

@@ -1,14 +1,20 @@
 """An audit as a table of all rows, and as a page with the most doubtful photos."""
 
 import math
+import os
+import re
 from pathlib import Path
 
 from cocge_pyg._utils.storage import write_atomically
 from cocge_pyg._utils.tables import csv_text
+from cocge_pyg.data.digests import content_digest
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.audit import SURE, Audit, AuditedRow, count_sure
-from cocge_pyg.report.templates import write_page
+from cocge_pyg.report.templates import check_page, write_page
+
+_HEADER = ("rank", "image", "where", "doubt")
+_DIGEST = re.compile(rb'<meta name="table" content="(\w+)">')
 
 
 def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Path, Path]:
@@ -20,15 +26,18 @@ def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Pa
         photos: The page shows up to this many of the rows whose suggestion differs from their label.
     """
     table, page = audit_files(out, audit.source, photos)
-    shown = [(row, thumbnail(row.image)) for row in audit.contradicted[:photos]]
-    write_page(page, "audit.html", audit=audit, shown=shown, sure=count_sure(audit), least=f"{SURE:.0%}")
-    header = ["rank", "image", "where", "doubt"]
+    place = f"{audit.source.parent}{os.sep}"
+    shown = [(row, row.where.removeprefix(place), thumbnail(row.image)) for row in audit.contradicted[:photos]]
+    header = list(_HEADER)
     for factor in audit.factors:
         name = f"{factor}_label" if factor in header else factor
         header += [name, f"{name}_probability", f"suggested_{name}", f"suggested_{name}_probability"]
     rows = [_cells(rank, row) for rank, row in enumerate(audit.rows, start=1)]
     # The byte order mark tells a spreadsheet that the names are UTF-8.
-    write_atomically(table, csv_text([header, *rows]).encode("utf-8-sig", errors="backslashreplace"))
+    content = csv_text([header, *rows]).encode("utf-8-sig", errors="backslashreplace")
+    figures = {"sure": count_sure(audit), "least": f"{SURE:.0%}", "digest": content_digest(content)}
+    write_page(page, "audit.html", audit=audit, shown=shown, **figures)
+    write_atomically(table, content)
     return table, page
 
 
@@ -42,7 +51,18 @@ def audit_files(out: str | Path, source: Path, photos: int) -> tuple[Path, Path]
         raise CocgeError(f"{folder} names a file. Give a folder for {table.name} and {page.name} with --out.")
     if table.resolve() == source.resolve():
         raise CocgeError(f"The audit would replace the labels in {table}. Choose another --out.")
+    check_page(page, "audit")
+    if table.is_file() and not _is_untouched(table, page):
+        raise CocgeError(f"{table} is not as cocge audit wrote it. Move it, or choose another --out.")
     return table, page
+
+
+def _is_untouched(table: Path, page: Path) -> bool:
+    """The page holds the table's digest, unless release 0.2 wrote it."""
+    content, digests = table.read_bytes(), _DIGEST.findall(page.read_bytes()) if page.is_file() else []
+    if digests:
+        return bool(digests[0].decode() == content_digest(content))
+    return content.startswith(",".join(_HEADER).encode("utf-8-sig"))
 
 
 def _cells(rank: int, row: AuditedRow) -> list[object]:

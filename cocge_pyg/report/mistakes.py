@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Generic, TypeVar
 
 from cocge_pyg.evaluation.deployed import Accuracy, accuracy
@@ -58,12 +59,14 @@ def confusions(names: Sequence[Tally[str]], count: int) -> list[tuple[Tally[str]
     return sorted(found, key=lambda item: -item[2])[:count]
 
 
-def coverage_table(probabilities: Sequence[float], right: Sequence[bool]) -> list[Coverage]:
+def coverage_table(probabilities: Sequence[float], right: Sequence[bool], units: Sequence[str] = ()) -> list[Coverage]:
     """At round thresholds, as long as any image is answered."""
     rows = []
     for threshold in _THRESHOLDS:
-        if kept := [hit for chance, hit in zip(probabilities, right, strict=True) if chance >= threshold]:
-            rows.append(Coverage(threshold, 100 * len(kept) / len(right), accuracy(kept)))
+        is_answered = [chance >= threshold for chance in probabilities]
+        if kept := list(compress(right, is_answered)):
+            found = accuracy(kept, list(compress(units, is_answered)))
+            rows.append(Coverage(threshold, 100 * len(kept) / len(right), found))
     return rows
 
 

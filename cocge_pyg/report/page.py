@@ -2,8 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg._utils.storage import Record
@@ -11,15 +10,16 @@ from cocge_pyg.core.links import feasibility_is_neutral
 from cocge_pyg.core.metrics import Metrics
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.cells import nearest_pair
-from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.earlier_split import relocated
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.evaluation.deployed import other_mix
+from cocge_pyg.evaluation.deployed import Answers, other_mix
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.predictor import Choice, Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
 from cocge_pyg.report.mistakes import confusions, coverage_curve, coverage_table, tallies
-from cocge_pyg.report.templates import write_page
+from cocge_pyg.report.templates import check_page, write_page
 from cocge_pyg.runs.folder import RunFolder
 
 _EXAMPLES = 8
@@ -53,17 +53,18 @@ def write_report(
     path = RunFolder(path).report if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise CocgeError(f"{path} is not the name of a page. End it with .html.")
+    check_page(path, "report")
     job = RunOnData(
         run, data, Team(device=choose_device(device)), progress, unseen_share=unseen_share, features=features
     )
-    split = split or ("test" if len(job.dataset.test) else "val")
-    evaluation, part = job.evaluate(split), job.dataset.split(split)
-    predictor = Predictor(job.checkpoint, device=device)
-    answers, space = [prediction.choices[0] for prediction in job.predictions(split)], predictor.space
+    split = split or job.default_split
+    evaluation, answered = job.evaluate(split), job.answers(split)
+    predictor = Predictor(job.answering, device=device)
+    answers, space = [prediction.choices[0] for prediction in answered.predictions], predictor.space
     seen, rho = set(space.decode(space.seen_ids)), predictor.feasibility
     labels = [
         nearest_pair(label, answer.names, job.dataset.separator)
-        for label, answer in zip(part.labels, answers, strict=True)
+        for label, answer in zip(answered.split.labels, answers, strict=True)
     ]
     plane = space._between(0, 1)
     write_page(
@@ -74,12 +75,12 @@ def write_report(
         deployed=evaluation.deployed,
         unseen_share=predictor.unseen_share,
         other_mix=evaluation.deployed and other_mix(evaluation.deployed),
-        refitted=folder.deployed() != folder.path,
+        is_unmeasured=job.cross_validation is None and job.config.refit is True,
         space=space,
         seen=seen,
         factors=predictor.factors,
-        **_mistakes(labels, answers),
-        examples=_examples(job.dataset, replace(part, labels=tuple(labels)), answers, seen),
+        **_mistakes(labels, answers, answered.units),
+        examples=_examples(job.dataset, answered, labels),
         charts=_charts(evaluation.metrics, folder.read_log(), evaluation.epoch),
         heat=None if feasibility_is_neutral(plane, rho) else heat_map(rho, plane.seen_mask.view(plane.shape)),
         ends={"Most": predictor.unseen_pairs(), "Least": predictor.unseen_pairs(least=True)},
@@ -87,7 +88,7 @@ def write_report(
     return path
 
 
-def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice]) -> Record:
+def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice], units: Sequence[str]) -> Record:
     pairs, chances = [answer.names for answer in answers], [answer.probability for answer in answers]
     right = [pair == label for pair, label in zip(pairs, labels, strict=True)]
     names = [
@@ -97,7 +98,7 @@ def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice]) -> Record:
     return {
         "names": names,
         "confusions": [confusions(of_factor, _CONFUSIONS) for of_factor in names],
-        "coverage": coverage_table(chances, right),
+        "coverage": coverage_table(chances, right, units),
         "coverage_chart": line_chart("Right among the answered, %", "images answered, %", curve),
         "pairs": tallies(labels, pairs),
     }
@@ -119,14 +120,20 @@ def _charts(metrics: Metrics, log: Sequence[Record], kept: int) -> list[Chart]:
     return [*charts, line_chart("Training loss", "epoch", {"mean": by_epoch("loss")})]
 
 
-def _examples(dataset: Dataset, split: Split, answers: Sequence[Choice], seen: set[Pair]) -> dict[str, list[Record]]:
+def _examples(dataset: Dataset, answers: Answers, labels: Sequence[Pair]) -> dict[str, list[Record]]:
     """Random images, so that they neither flatter nor shame the model."""
-    groups: dict[str, list[Record]] = {f"{v}, {k}": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
-    for row in random.Random(0).sample(range(len(split)), len(split)):
-        label, answer, path = split.labels[row], answers[row], dataset.locate(split.images[row])
-        verdict = "Right" if label == answer.names else "Wrong"
-        group = groups[f"{verdict}, {'seen' if label in seen else 'unseen'}"]
-        if len(group) < _EXAMPLES:
-            picture = thumbnail(path) if path.is_file() else None
-            group.append({"name": split.images[row], "picture": picture, "label": label, "answer": answer})
-    return {title: group for title, group in groups.items() if group}
+    groups: dict[str, list[int]] = {f"{v}, {k}": [] for k in ("unseen", "seen") for v in ("Right", "Wrong")}
+    images, best = answers.split.images, [prediction.choices[0] for prediction in answers.predictions]
+    for row in random.Random(0).sample(range(len(labels)), len(labels)):
+        verdict = "Right" if labels[row] == best[row].names else "Wrong"
+        group = groups[f"{verdict}, {'seen' if answers.seen[row] else 'unseen'}"]
+        group += [row] * (len(group) < _EXAMPLES)
+    dataset, lost = relocated(dataset, [images[row] for group in groups.values() for row in group])
+
+    def example(row: int) -> Record:
+        path = dataset.locate(images[row])
+        picture = thumbnail(path) if path.is_file() and images[row] not in lost else None
+        name = path.name if PurePath(images[row]).is_absolute() else images[row]
+        return {"name": name, "picture": picture, "label": labels[row], "answer": best[row]}
+
+    return {title: list(map(example, group)) for title, group in groups.items() if group}

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import jinja2
 
+from cocge_pyg._utils.file_kinds import is_our_page
 from cocge_pyg._utils.storage import write_atomically
+from cocge_pyg.errors import CocgeError
+
+
+def check_page(path: Path, command: str) -> None:
+    if path.is_file() and not is_our_page(path, command):
+        raise CocgeError(f"{path} exists, and cocge {command} did not write it. Move it, or choose another --out.")
 
 
 def write_page(path: Path, template: str, **content: object) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.storage import Record, pack, restoring, section, unpack, write_atomically
+from cocge_pyg._utils.storage import Record, pack, restoring, section, unpack, without_places, write_atomically
 from cocge_pyg.backbones import Backbone
-from cocge_pyg.config.settings import Config
+from cocge_pyg.config.settings import PATH_SETTINGS, Config
 from cocge_pyg.core.rho import feasibility, least_feasibility
 from cocge_pyg.core.space import CompositionSpace, factor_names
 from cocge_pyg.data.dataset import FACTORS
@@ -20,7 +20,7 @@ from cocge_pyg.models.registry import load_weights
 from cocge_pyg.nn.off_topic import OffTopicDetector
 
 MODEL_FILE = "model.safetensors"
-_KIND, _VERSION = "cocge checkpoint", 2
+_KIND, _VERSION = "cocge checkpoint", 3
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Checkpoint:
             release 0.1, whose bias is the one with the best harmonic mean.
         candidates: ``[S * O]`` bool, if the user chose the pairs that may be predicted.
         off_topic: Tells features that are unlike the training data. Runs of release 0.1 and tiny ones have none.
+        trained_on: ``[N]``, a number for each training image's file, so that none is later taken for a test.
     """
 
     config: Config
@@ -57,6 +58,7 @@ class Checkpoint:
     unseen_share: float | None = None
     candidates: Tensor | None = None
     off_topic: OffTopicDetector | None = None
+    trained_on: Tensor | None = None
 
     @classmethod
     def untrained(
@@ -95,14 +97,14 @@ class Checkpoint:
         if self.words.numel() == 0:
             raise CocgeError("This model could not be built again. Give Predictor.from_model its config and words.")
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
-        if self.candidates is not None:
-            tensors["candidates"] = self.candidates
+        optional = {"candidates": self.candidates, "trained_on": self.trained_on}
+        tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         if self.off_topic is not None:
             tensors |= self.off_topic.state_dict(prefix="off_topic.")
         if self.backbone is not None:
             tensors |= self.backbone.weights(prefix="backbone.")
         record: Record = {
-            "config": self.config.to_record(),
+            "config": without_places(self.config.to_record(), PATH_SETTINGS),
             "space": self.space.to_dict(),
             "feature_dim": self.feature_dim,
             "backbone": None if self.backbone is None else self.backbone.describe(),
@@ -114,7 +116,9 @@ class Checkpoint:
             "word_sources": self.word_sources,
             "unseen_share": self.unseen_share,
         }
-        write_atomically(Path(path), pack(tensors, record, kind=_KIND, version=_VERSION))
+        write_atomically(
+            Path(path), pack(tensors, without_places(record, ["word_sources"]), kind=_KIND, version=_VERSION)
+        )
 
     @classmethod
     def load(cls, path: str | Path) -> "Checkpoint":
@@ -131,7 +135,7 @@ class Checkpoint:
             loaded.unseen_share, loaded.candidates = record.get("unseen_share"), tensors.get("candidates")
             if detector := section(tensors, "off_topic."):
                 loaded.off_topic = OffTopicDetector(**detector)
-            loaded.word_sources = tuple(record["word_sources"])
+            loaded.word_sources, loaded.trained_on = tuple(record["word_sources"]), tensors.get("trained_on")
             loaded.factors = tuple(record["factors"])
         loaded.model.eval()
         return loaded

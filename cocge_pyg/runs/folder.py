@@ -1,53 +1,69 @@
 """The files of a run folder, and the rules for replacing them."""
 
 import csv
-import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from cocge_pyg._utils.storage import Record, read_json, restoring, write_json
-from cocge_pyg.config.settings import Config
-from cocge_pyg.data.dataset import SPLITS, Dataset, Split
+from cocge_pyg._utils.file_kinds import is_our_page
+from cocge_pyg._utils.storage import Record, read_json, restoring, write_atomically, write_json
+from cocge_pyg.config.settings import PATH_SETTINGS, Config
+from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.text import read_text
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.runs.checkpoint import Checkpoint
 from cocge_pyg.runs.files import RunFiles
+from cocge_pyg.runs.split_file import read_split, write_split
 
-logger = logging.getLogger(__name__)
-
-_RESULT_KIND, _SPLIT_KIND, _VERSION = "cocge result", "cocge split", 1
-# Release 0.1 would misread more factors, gaps and sets, and only those need this version.
-_SPLIT_VERSION = 2
+_RESULT_KIND, _RESULT_VERSION = "cocge result", 1
 
 
 class RunFolder(RunFiles):
-    """``result.json`` says that training has ended."""
+    """``model`` is the one that answers, and ``result.json`` says that training has ended.
 
-    kind, version = "cocge run", _VERSION
+    A run that refits keeps the model that saw only the training split beside it, and its cross-validation.
+    """
+
+    kind, version = "cocge run", 2
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(path)
         self.state = self.path / "resume.safetensors"
+        self.held_out = self.path / "held-out.safetensors"
+        self.cross_validation = self.path / "cross-validation.safetensors"
         self.result = self.path / "result.json"
         self.report = self.path / "report.html"
 
     @property
     def refit(self) -> "RunFolder":
-        """Where ``--refit`` trains on all the data."""
+        """Where the training on all labels keeps its state and its log."""
         return RunFolder(self.path / "refit")
 
     def deployed(self) -> Path:
-        """The folder with the model to predict with."""
-        if self.description.is_file() and self.config().refit:
-            if self.refit.result.exists():
-                return self.refit.path
-            logger.warning(
-                "%s: the refit has not ended, so the held-out model is used. Train with --resume.", self.path
-            )
-        return self.path
+        """The model to predict with. Up to release 0.2, a refit was a run of its own."""
+        if self.refit.result.exists() and self.refit.model.exists() and self.config().refit:
+            return self.refit.model
+        if self.held_out.exists() and not self.model.exists():
+            raise CocgeError(f"{self.path} has not finished training. Repeat its train command with --resume.")
+        return self.model if self.path.is_dir() else self.path
+
+    def validated(self) -> Path:
+        """The model that saw only the training split."""
+        return self.held_out if self.held_out.exists() else self.model if self.path.is_dir() else self.path
+
+    def load(self, model: Path) -> Checkpoint:
+        """One of the run's model files, with the paths that such a file leaves out."""
+        checkpoint = Checkpoint.load(model)
+        if self.description.is_file():
+            config, sources = self.config(), self._read_description().get("word_sources")
+            checkpoint.config = checkpoint.config.updated(**{name: getattr(config, name) for name in PATH_SETTINGS})
+            checkpoint.word_sources = tuple(sources or checkpoint.word_sources)
+        return checkpoint
 
     @property
     def has_progress(self) -> bool:
-        return self.model.exists() or self.state.exists() or self.result.exists()
+        return any(file.exists() for file in (self.model, self.held_out, self.state, self.result))
 
     def check_start(self, *, resume: bool, overwrite: bool) -> None:
         super().check_start(resume=resume, overwrite=overwrite)
@@ -59,34 +75,48 @@ class RunFolder(RunFiles):
     def clear(self) -> None:
         self.reopen()
         self.remove_log()
-        for file in self.model, self.state:
+        for file in self.model, self.held_out, self.cross_validation, self.state:
             file.unlink(missing_ok=True)
 
+    def remove(self) -> None:
+        """All that training wrote. A folder that holds anything else stays."""
+        self.clear()
+        for file in self.description, self.split, self.path / ".lock":
+            file.unlink(missing_ok=True)
+        for folder in self.refit.path, self.path:
+            with suppress(OSError):
+                folder.rmdir()
+
     def reopen(self) -> None:
-        """Remove what more training would outdate."""
-        if self.model.exists():  # Before that, a page of this name is not ours.
-            self.report.unlink(missing_ok=True)
+        """Remove what more training would outdate. The model answers on until a new one replaces it."""
+        if is_our_page(self.report, "report"):
+            self.report.unlink()
         self.result.unlink(missing_ok=True)
         if self.refit.path.is_dir():
-            self.refit.clear()
-            for file in self.refit.description, self.refit.split:
+            self.refit.remove_log()
+            for file in self.refit.result, self.refit.state, self.refit.model, self.refit.description, self.refit.split:
                 file.unlink(missing_ok=True)
 
-    def describe(self, config: Config, data: Path | Dataset) -> None:
+    def arrange(self, *, refits: bool) -> None:
+        """Put the models of a resumed run where one that ``refits``, or one that does not, keeps them."""
+        if refits and not self.held_out.exists():
+            self.result.unlink(missing_ok=True)
+            if self.model.exists():
+                write_atomically(self.held_out, self.model.read_bytes())
+        if refits and self.refit.result.exists() and self.refit.model.exists():
+            self.refit.model.replace(self.model)
+        if not refits and self.held_out.exists():
+            self.cross_validation.unlink(missing_ok=True)
+            self.held_out.replace(self.model)
+
+    def describe(self, config: Config, data: Path | Dataset, word_sources: Sequence[str] = ()) -> None:
         """Own labels are copied with their split, so that later edits to them cannot change what was held out."""
-        own = isinstance(data, Dataset) and data.own
-        if isinstance(data, Dataset):
-            dataset, data = data, data.image_folder if own else data.source
-        self._write_description(data, {"own_labels": own, "config": config.to_record()})
+        own = data if isinstance(data, Dataset) and data.own else None
+        place = data if isinstance(data, Path) else data.image_folder if own else data.source
+        record = {"own_labels": own is not None, "config": config.to_record(), "word_sources": word_sources}
+        self._write_description(place, record)
         if own:
-            rows = {
-                name: dict(zip(dataset.split(name).images, dataset.split(name).labels, strict=True)) for name in SPLITS
-            }
-            record: Record = {"factors": dataset.factors, **rows}
-            record |= {"left_out": dataset.left_out} if dataset.left_out else {}
-            record |= {"separator": dataset.separator} if dataset.separator else {}
-            version = _SPLIT_VERSION if dataset.separator or dataset._beyond_pairs(dataset.train) else _VERSION
-            write_json(self.split, record, kind=_SPLIT_KIND, version=version)
+            write_split(self.split, own)
 
     def config(self) -> Config:
         record = self._read_description()
@@ -104,18 +134,7 @@ class RunFolder(RunFiles):
 
     def own_labels(self) -> Dataset | None:
         """The run's copy of its labels and split, whether or not the images are still there; none for a benchmark."""
-        if not self._read_description().get("own_labels"):
-            return None
-        record = read_json(self.split, kind=_SPLIT_KIND, version=_SPLIT_VERSION)
-        with restoring(self.split):
-            factors, separator = tuple(record["factors"]), record.get("separator")
-            rows = ({image: tuple(label) for image, label in record[name].items()} for name in SPLITS)
-            train, val, test = (Split.of(labels, separator) for labels in rows)
-            if any(len(label) != len(factors) for split in (train, val, test) for label in split.labels):
-                raise ValueError("a label does not fit the factors")
-            left_out = tuple(record.get("left_out", ()))
-        place = self.data_path()
-        return Dataset(place, place, train, val, test, factors, own=True, left_out=left_out, separator=separator)
+        return read_split(self.split, self.data_path()) if self._read_description().get("own_labels") else None
 
     def read_log(self) -> list[Record]:
         if not self.log.exists():
@@ -129,13 +148,13 @@ class RunFolder(RunFiles):
             ) from error
 
     def finish(self, result: Record) -> None:
-        write_json(self.result, result, kind=_RESULT_KIND, version=_VERSION)
+        write_json(self.result, result, kind=_RESULT_KIND, version=_RESULT_VERSION)
 
     def read_result(self) -> Record:
-        return read_json(self.result, kind=_RESULT_KIND, version=_VERSION)
+        return read_json(self.result, kind=_RESULT_KIND, version=_RESULT_VERSION)
 
     def _is_finished(self) -> bool:
         return self.result.exists()
 
     def _other_files(self) -> list[Path]:
-        return [*super()._other_files(), self.refit.path]
+        return [*super()._other_files(), self.cross_validation, self.refit.path]

@@ -59,8 +59,6 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
             warnings += copy_warnings(dataset)
     if not len(dataset.val):
         problems.append(f"{dataset.source}: {NO_VALIDATION}")
-    elif not dataset.unseen_pairs("val"):
-        warnings.append("Validation has no unseen pair, so epochs will be chosen by the accuracy on seen ones.")
     elif dataset.train.pairs and set(dataset.val.pairs) <= set(dataset.unseen_pairs("val")):
         warnings.append(
             "Validation has no image of a seen pair, so there will be no AUC. "

@@ -12,7 +12,7 @@ from cocge_pyg._utils.seeding import derive_seed, seeded
 from cocge_pyg.backbones import Backbone, load_backbone
 from cocge_pyg.backbones.onnx_graph import require_onnx
 from cocge_pyg.config.settings import Config
-from cocge_pyg.core.space import CompositionSpace
+from cocge_pyg.core.space import CompositionSpace, space_of
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
 from cocge_pyg.errors import CocgeError
@@ -50,7 +50,7 @@ def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tup
 
 def check_model_fits(dataset: Dataset, config: Config) -> None:
     """Refuse more factors, gaps or sets of names where the model or a setting cannot take them."""
-    unusual = dataset._beyond_pairs((dataset.merged() if config.refit else dataset).train)
+    unusual = dataset._beyond_pairs(dataset.merged(dataset.learnt_splits(config.refit)).train)
     if unusual and not takes_any_labels(config.model):
         raise CocgeError(
             f"The model {config.model} takes exactly one state and one object for each image, and these labels have "
@@ -85,7 +85,25 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
         width = backbone.width
     else:
         backbone, width = None, dataset.train.features.shape[1]
-    with seeded(derive_seed(config.seed, "weights"), torch.device("cpu")):
-        checkpoint = Checkpoint.untrained(config, space, words, width, backbone)
+    checkpoint = _seeded_checkpoint(config, space, words, width, backbone)
     lasting = tuple(str(Path(source).resolve()) if Path(source).exists() else source for source in sources)
     return replace(checkpoint, factors=dataset.factors, word_sources=lasting)
+
+
+def untrained_like(other: Checkpoint, dataset: Dataset, config: Config) -> Checkpoint:
+    """With the names, the words and the hard mask of ``other``, for the training pairs of ``dataset``."""
+    backbone = other.backbone
+    if backbone is not None and (other.config.finetune or other.config.tune_blocks):
+        view, backbone = backbone.preprocessing, configured_backbone(config)
+        backbone.preprocessing = view
+    listed = None if config.world == "open" else dataset.val.pairs + dataset.test.pairs
+    space = space_of(other.space.names, dataset.train.pairs, listed)
+    checkpoint = _seeded_checkpoint(config, space, other.words, other.feature_dim, backbone)
+    return replace(checkpoint, factors=other.factors, word_sources=other.word_sources, threshold=other.threshold)
+
+
+def _seeded_checkpoint(
+    config: Config, space: CompositionSpace, words: Tensor, width: int, backbone: Backbone | None
+) -> Checkpoint:
+    with seeded(derive_seed(config.seed, "weights"), torch.device("cpu")):
+        return Checkpoint.untrained(config, space, words, width, backbone)

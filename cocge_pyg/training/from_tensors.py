@@ -15,7 +15,6 @@ from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.config.text import SETTINGS_WITH_LABELS
 from cocge_pyg.core.space import checked_pairs, factor_names
 from cocge_pyg.data.cells import names_in
-from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.words.lookup import codes
 from cocge_pyg.errors import CocgeError
@@ -36,7 +35,7 @@ def fit(
 ) -> Predictor:
     """Train on feature vectors and their pairs of labels, and return the predictor. No file is left behind.
 
-    It holds out some pairs to choose the epoch and calibrate, and then, unless ``refit=False``, trains on everything.
+    It holds out some pairs to choose the epoch, and then trains on every row that ``splits`` does not hold out.
 
     Args:
         features: ``[N, F]``, as a tensor, an array, a pandas frame or lists.
@@ -50,7 +49,7 @@ def fit(
     """
     rows = pairs.itertuples(index=False) if hasattr(pairs, "itertuples") else pairs
     settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
-    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"refit": True, **settings})
+    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **settings)
     labels = (_with_gaps(row, config.partial) if isinstance(row, tuple) else row for row in map(_named, rows))
     named = checked_pairs(labels, len(config.factors) or None, gaps=config.partial)
     features, factors = training_matrix(features).cpu(), config.factors or factor_names(len(named[0]) if named else 2)
@@ -66,10 +65,7 @@ def fit(
     entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
     given = Labels(Path.cwd(), Path.cwd(), entries, factors, form=config._label_form())
     dataset = given.checked(from_program=True).dataset(config.seed_of_split)
-    parts: dict[str, Any] = {
-        name: replace(split, features=features[[int(row) for row in split.images]])
-        for name, split in zip(SPLITS, map(dataset.split, SPLITS), strict=True)
-    }
+    dataset = dataset.mapped(lambda split: replace(split, features=features[[int(row) for row in split.images]]))
     if vectors is None and not config.words:
         vectors = codes(
             sorted(
@@ -77,7 +73,7 @@ def fit(
             )
         )
     with tempfile.TemporaryDirectory() as folder:
-        train(replace(dataset, vectors=vectors, **parts), folder, config, callbacks=callbacks)
+        train(replace(dataset, vectors=vectors), folder, config, callbacks=callbacks)
         return Predictor.load(folder, device=config.device)
 
 

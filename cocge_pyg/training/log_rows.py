@@ -8,16 +8,12 @@ from cocge_pyg._utils.storage import Record
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.runs.checkpoint import Checkpoint
 
-_CALIBRATION = ("bias", "threshold", "calibration_temperature", "calibration_bias", "unseen_share")
+FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")
 
 
 def merit(row: Record) -> tuple[float, float]:
     """Seen accuracy breaks ties, which matters where no unseen pair is ever right and the AUC stays 0."""
     return row["criterion"], row["seen_only"] or 0
-
-
-def calibration_in(row: Record) -> Record:
-    return {name: row[name] for name in _CALIBRATION if name in row}
 
 
 def fitted_calibration(contest: Contest, features: Tensor, labels: Tensor, share: float) -> Record:

@@ -1,28 +1,33 @@
 """The file from which a run goes on, and the settings that may change when it does."""
 
+from typing import NamedTuple
+
 from torch import Tensor
 
 from cocge_pyg._utils.distributed import Team
 from cocge_pyg._utils.storage import Record, pack, restoring, unpack, write_atomically
-from cocge_pyg.config.settings import Config
+from cocge_pyg.config.settings import PLACES, Config
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.runs.folder import RunFolder
 from cocge_pyg.training.schedule import Schedule
 
-PLACES = ("features", "images", "split_from")
-
-_KIND, _VERSION = "cocge training state", 2
+_KIND, _VERSION = "cocge training state", 3
 # These say when to stop, where files lie and how to compute, but not what.
 _FREE = {"max_minutes", "refit", "words", "skip_bad_rows", "unseen_share", *PLACES}
 _FREE |= {"device", "path", "backend", "tile", "memory_budget_mib"}
 _FREE_UNTIL_TUNING = {"epochs", "patience", *(name for name in Config.__annotations__ if name.startswith("tune_"))}
 
 
-def save_state(folder: RunFolder, tensors: dict[str, Tensor], record: Record) -> None:
-    write_atomically(folder.state, pack(tensors, record, kind=_KIND, version=_VERSION))
+class State(NamedTuple):
+    tensors: dict[str, Tensor]
+    record: Record
 
 
-def saved_state(folder: RunFolder, config: Config, team: Team) -> tuple[dict[str, Tensor], Record] | None:
+def save_state(folder: RunFolder, state: State) -> None:
+    write_atomically(folder.state, pack(*state, kind=_KIND, version=_VERSION))
+
+
+def saved_state(folder: RunFolder, config: Config, team: Team) -> State | None:
     """The leader's, if the run has started. ``config`` must train the same thing."""
     path = folder.state
     # An empty file is damaged, and must not pass for a run that has not started.
@@ -32,11 +37,14 @@ def saved_state(folder: RunFolder, config: Config, team: Team) -> tuple[dict[str
     tensors, record = unpack(saved, source=path, kind=_KIND, version=_VERSION)
     with restoring(path):
         old, new = Config.from_record(record["config"]).to_dict(), config.to_dict()
-        free = _FREE if Schedule(config, history=record["history"]).tuned_epochs else _FREE | _FREE_UNTIL_TUNING
+        schedule = Schedule(config, history=record["history"])
+        free = _FREE if schedule.tuned_epochs else _FREE | _FREE_UNTIL_TUNING
+        # Before version 3, the first tuned epoch replaced the frozen model, however good that was.
+        record.setdefault("passed_over", schedule.first_epochs if schedule.tuned_epochs else 0)
     for name in new:
         if name not in free and old.get(name) != new[name]:
             raise CocgeError(
                 f"{folder.path} was trained with {name}={old.get(name)!s:.80}, not {new[name]!s:.80}. "
                 "Resume with the same settings, or choose another --out."
             )
-    return tensors, record
+    return State(tensors, record)

@@ -1,19 +1,28 @@
 """Read from a run's log which epoch is kept, what comes next, and when to stop."""
 
+import math
 from dataclasses import dataclass, field
 
 from cocge_pyg._utils.storage import Record
 from cocge_pyg.config.settings import Config
 from cocge_pyg.training.log_rows import merit
 
+# On few images an epoch is a step or two, and a small validation set often keeps one that has hardly learnt.
+_LEAST_STEPS = 300
+_HALVINGS = 4
+
 
 @dataclass
 class Schedule:
-    """The model trains first. With ``tune_blocks``, epochs follow whose rows of the ``history`` have ``tuned``."""
+    """The model trains first. With ``tune_blocks``, epochs follow whose rows of the ``history`` have ``tuned``.
+
+    The first ``passed_over`` epochs can no longer be kept.
+    """
 
     config: Config
     is_refit: bool = False
     history: list[Record] = field(default_factory=list)
+    passed_over: int = 0
 
     @property
     def tuned_epochs(self) -> int:
@@ -24,15 +33,14 @@ class Schedule:
         return len(self.history) - self.tuned_epochs
 
     def best(self) -> Record:
-        """Tuned epochs compete only with each other: the best of dozens of frozen ones is partly the luckiest."""
-        return self.history[-1] if self.is_refit else max(self._rivals(self.tuned_epochs > 0), key=merit)
+        return self.history[-1] if self.is_refit else max(self.history[self.passed_over :], key=merit)
 
     def keeps_last(self) -> bool:
         return self.history[-1] is self.best()
 
     def would_keep(self, figures: Record) -> bool:
         """Whether an epoch with these figures, which is not yet in the history, is the best."""
-        return all(merit(figures) > merit(row) for row in self._rivals(self.tunes_next()))
+        return all(merit(figures) > merit(row) for row in self.history[self.passed_over :])
 
     def tunes_next(self) -> bool:
         return self.config.tune_blocks > 0 and self._first_stage_is_over()
@@ -43,21 +51,22 @@ class Schedule:
             return True
         return self._first_stage_is_over() and (not config.tune_blocks or self.tuned_epochs >= config.tune_epochs)
 
-    def for_refit(self) -> Config:
-        """Settings that train for as long as it took to reach the kept epoch."""
-        kept, again = self.best()["epoch"], self.config.updated(patience=None, max_minutes=None, refit=False)
-        if self.tuned_epochs:
-            return again.updated(epochs=self.first_epochs, tune_epochs=kept - self.first_epochs)
-        return again.updated(epochs=kept, tune_blocks=0)
+    def for_refit(self, images: int) -> Config:
+        """Settings that train on that many ``images`` for as long as it took to reach the kept epoch."""
+        config, kept, steps = self.config, self.best()["epoch"], math.ceil(images / self.config.batch_size)
+        epochs = max(min(kept, self.first_epochs), min(config.epochs, math.ceil(_LEAST_STEPS / steps)))
+        again = config.updated(epochs=epochs, patience=None, max_minutes=None, refit=False)
+        if config.lr_half_life:  # The end is known now, and a rate that has died down by then leaves less noise.
+            again = again.updated(lr_half_life=min(config.lr_half_life, max(epochs * steps, _LEAST_STEPS) // _HALVINGS))
+        if kept > self.first_epochs:
+            return again.updated(tune_epochs=kept - self.first_epochs)
+        return again.updated(tune_blocks=0)
 
     def position(self) -> str:
         """Of the last epoch, for the log."""
         if self.tuned_epochs:
             return f"epoch {len(self.history)}, tuning {self.tuned_epochs}/{self.config.tune_epochs}"
         return f"epoch {len(self.history)}/{self.config.epochs}"
-
-    def _rivals(self, tuned: bool) -> list[Record]:
-        return [row for row in self.history if row.get("tuned", 0) == tuned]
 
     def _first_stage_is_over(self) -> bool:
         epochs, patience = len(self.history), self.config.patience

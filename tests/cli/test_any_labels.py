@@ -14,6 +14,7 @@ from cocge_pyg.runs.folder import RunFolder
 
 FORM = ["--factors", "colour,shape,tone", "--partial", "--separator", "|"]
 SETTINGS = {"factors": "colour,shape,tone", "partial": True, "separator": "|", "backbone": "small-cnn"}
+SETTINGS |= {"refit": False}
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +78,7 @@ def test_held_out_rows_with_a_gap_are_left_out_and_named(table, caplog):
         "\n".join([f"{header},split", *(f"{row},{'train' if n % 4 else 'val'}" for n, row in enumerate(rows))])
     )
     assert len(load_splits(other, Config.create("best", **SETTINGS)).val) == 51 - 8
-    assert "Left out: 8 held-out rows with a gap" in caplog.text
+    assert "8 held-out rows have a gap" in caplog.text
 
 
 def test_a_run_resumes_refits_and_keeps_its_split(table, run, tmp_path, cocge):
@@ -121,7 +122,8 @@ def test_new_labels_may_have_gaps_though_the_run_had_none(own_run, labels, tmp_p
 
 def test_a_run_that_took_gaps_is_judged_on_label_folders(table, tmp_path):
     train(table, tmp_path, Config.create("best", **SETTINGS | {"factors": "colour,shape"}, epochs=1))
-    assert evaluate_labels(tmp_path, table.parent / "photos").pair.samples == len(table.read_text().splitlines()) - 1
+    splits = RunFolder(tmp_path).own_labels()
+    assert evaluate_labels(tmp_path, table.parent / "photos").pair.samples == len(splits.val) + len(splits.test)
 
 
 def test_predict_takes_any_known_factor_and_lists_names_above_a_threshold(run, photo, tmp_path, cocge):

@@ -45,14 +45,17 @@ def test_new_labels_give_the_same_figures_in_any_letter_case(own_run, held_out, 
     assert "trained on" not in caplog.text
 
 
-def test_names_that_the_run_lacks_and_training_photos_are_counted(own_run, held_out, tmp_path, cocge):
+def test_names_that_the_run_lacks_count_as_wrong_and_training_photos_are_left_out(own_run, held_out, tmp_path, cocge):
     dataset = RunFolder(own_run).data()
     copy = shutil.copy(dataset.paths(dataset.train)[0], tmp_path / "copy.png")
-    labels = table(tmp_path / "new.csv", [(copy, "teal", "vest"), (held_out[0][0], "teal", held_out[0][2])])
+    labels = table(
+        tmp_path / "new.csv",
+        [(copy, "teal", "vest"), (held_out[1][0], "teal", "vest"), (held_out[0][0], "teal", held_out[0][2])],
+    )
     status, out, err = cocge("evaluate", own_run, "--labels", labels)
     assert status == 0
     assert "lacks the colour of 2 images, which count as wrong: 'teal' (2)" in out
-    assert "trained on 1 of these 2 images" in err
+    assert "Left out: 1 photos that the run was trained on" in err
     found = json.loads(cocge("evaluate", own_run, "--labels", labels, "--json")[1])["deployed"]
     assert (found["pair"]["percent"], found["unknown_objects"]) == (0, {"vest": 1})
 

@@ -7,10 +7,9 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import Field
 
-from cocge_pyg import CocgeError, Config, train
+from cocge_pyg import Checkpoint, CocgeError, Config, train
 from cocge_pyg.config.text import parse_assignments, read_settings
 from cocge_pyg.models import register_model
-from tests.helpers import quick_config
 
 
 @pytest.mark.parametrize(
@@ -215,11 +214,15 @@ def test_a_name_twice_in_a_mapping_is_refused(tmp_path):
         read_settings(tmp_path / "c.yaml")
 
 
-def test_settings_without_a_preset_say_that_the_command_line_differs(labels, tmp_path, caplog):
-    for index, chosen in enumerate([{}, {"preset": "none"}, {"model": "cocge"}]):
-        caplog.clear()
-        train(labels, tmp_path / str(index), quick_config(columns="file,colour,shape", epochs=1, **chosen))
-        assert ("cocge train would use the preset best" in caplog.text) == (not chosen)
+@pytest.mark.parametrize(
+    ("chosen", "model"),
+    [({}, "cocge-prior"), ({"preset": "none"}, "cocge"), ({"model": "cge"}, "cge"), ({"hidden": 8}, "cocge")],
+)
+def test_settings_that_choose_no_model_train_what_the_command_line_does(chosen, model, labels, tmp_path):
+    config = Config.create(columns="file,colour,shape", backbone="small-cnn", epochs=1, refit=False, **chosen)
+    train(labels, tmp_path, config)
+    assert len(train(labels, tmp_path, config.updated(epochs=2), resume=True).history) == 2
+    assert Checkpoint.load(tmp_path).config.model == model
 
 
 def test_a_bare_bar_is_not_read_as_no_separator(tmp_path):

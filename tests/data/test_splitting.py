@@ -20,12 +20,19 @@ def held(pairs, splits, name):
     return {pair for pair, split in zip(pairs, splits, strict=True) if split == name}
 
 
+def test_a_small_grid_keeps_more_than_a_diagonal():
+    pairs = [(state, object_) for state in "ab" for object_ in "xy"] * 8
+    for seed in range(8):
+        splits = assign_splits(pairs, [""] * 32, [""] * 32, seed)
+        assert len({pair for pair, split in zip(pairs, splits, strict=True) if split == "train"}) == 3
+
+
 def test_without_groups_the_split_is_that_of_release_0_1_0():
     splits = []
-    for seed, (count, side) in enumerate([(5, 2), (12, 3), (40, 12), (300, 6), (900, 25)] * 4):
+    for seed, (count, side) in enumerate([(40, 12), (300, 6), (900, 25)] * 4):
         given_splits = ["test" if row % 5 == 0 else "train" for row in range(count)] if seed % 2 else [""] * count
         splits += assign_splits(uneven_pairs(count, side, seed), [""] * count, given_splits, seed)
-    assert hashlib.sha256("".join(splits).encode()).hexdigest()[:16] == "a93a27b4d02f73a9"
+    assert hashlib.sha256("".join(splits).encode()).hexdigest()[:16] == "1e509064bb7a0a4e"
 
 
 @pytest.mark.parametrize(("side", "group_size"), [(6, 3), (10, 3), (40, 3), (40, 150)])

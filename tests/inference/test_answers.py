@@ -92,12 +92,12 @@ def test_each_factors_probability_is_the_sum_over_its_pairs(own_run):
         assert sum(sums) == pytest.approx(1)
 
 
-def test_chosen_candidates_survive_saving_and_new_names(own_run, tmp_path):
+def test_chosen_candidates_survive_saving_and_new_names(own_run, labels, tmp_path):
     checkpoint = Checkpoint.load(own_run)
     chosen = checkpoint.space.decode([1, 8])
     Predictor(checkpoint, candidates=checkpoint.space.mask(torch.tensor([1, 8]))).save(tmp_path / "model.safetensors")
     loaded = Predictor.load(tmp_path / "model.safetensors")
-    for predictor in loaded, loaded.extended(states=["navy"]):
+    for predictor in loaded, loaded.extended(states=["navy"], words=[str(labels.with_name("words.txt"))]):
         (answer,) = predictor.predict_features(torch.zeros(1, checkpoint.feature_dim), topk=99)
         assert sorted((c.state, c.object) for c in answer.choices if c.state != "navy") == chosen
 

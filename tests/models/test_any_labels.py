@@ -112,7 +112,7 @@ def test_fit_takes_longer_tuples_and_recognises_an_unseen_combination(tmp_path):
     fit(features[rows], [labels[row] for row in rows], factors=["size", "kind", "side"], epochs=40, whiten=0).save(
         tmp_path / "model.safetensors"
     )
-    predictor = Predictor.load(tmp_path / "model.safetensors", unseen_share=0.5)
+    predictor = Predictor.load(tmp_path / "model.safetensors", unseen_share=0.05)
     answers = [answer.choices[0] for answer in predictor.predict_features(features)]
     assert [answer.names for answer in answers] == labels
     assert not answers[0].seen

@@ -27,7 +27,8 @@ INTERNAL = {
     "CoCGE": {"learns_feasibility", "loss_pairs"},
     "CaptionConfig": {"from_record"},
     "Config": {"to_record", "from_record", "seed_of_split", "execution", "knowledge"},
-    "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"},
+    "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"}
+    | {"learnt_splits", "rows", "mapped"},
     "GraphEmbedder": {"is_factored"},
     "GraphModel": {"loss_pairs"},
     "Execution": {"team", "half_dtype", "budget_bytes"},

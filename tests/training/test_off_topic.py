@@ -19,6 +19,7 @@ def test_predict_flags_noise_in_every_format(own_run, tmp_path, cocge):
     (tmp_path / "broken.png").write_text("no image")
     command = "predict", own_run, dataset.paths(dataset.train)[0], tmp_path / "noise.png", tmp_path / "broken.png"
     assert [row["off_topic"] for row in json.loads(cocge(*command, "--json")[1])] == [False, True, None]
+    assert [row["status"] for row in json.loads(cocge(*command, "--json")[1])] == ["ok", "off_topic", "error"]
     rows = csv.DictReader(cocge(*command, "--csv")[1].splitlines())
     assert [row["off_topic"] for row in rows] == ["false", "true", ""]
     assert [line.endswith("[off topic]") for line in cocge(*command)[1].splitlines()] == [False, True, False]

@@ -1,4 +1,5 @@
 import itertools
+import re
 import shutil
 import subprocess
 import sys
@@ -186,7 +187,7 @@ def test_what_cannot_fit_is_refused_with_its_size_and_the_cure(monkeypatch):
     ("damage", "message"),
     [
         (lambda content: content[:-100], "damaged"),
-        (lambda content: content.replace(b'version\\": 2', b'version\\": 9'), "Upgrade cocge_pyg"),
+        (lambda content: re.sub(rb'version\\": \d', rb'version\\": 9', content, count=1), "Upgrade cocge_pyg"),
     ],
 )
 def test_a_truncated_or_newer_checkpoint_is_explained(damage, message, finished, tmp_path):

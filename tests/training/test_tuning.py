@@ -89,7 +89,7 @@ def test_a_run_that_has_no_time_to_tune_says_so(config, shapes, tmp_path, caplog
     assert "before any block was tuned" in caplog.text
 
 
-def test_patience_ends_the_first_stage_and_tuned_epochs_compete_alone(config):
+def test_patience_ends_the_first_stage_and_a_better_frozen_epoch_stays(config):
     schedule, stages = Schedule(config.updated(epochs=9, patience=2)), []
     for auc in 1, 9, 2, 3, 5, 4:
         assert not schedule.is_done()
@@ -97,7 +97,10 @@ def test_patience_ends_the_first_stage_and_tuned_epochs_compete_alone(config):
         schedule.history.append(
             {"epoch": len(stages), "criterion": auc, "seen_only": 0, "seconds": 1, "tuned": stages[-1]}
         )
-    assert (stages, schedule.is_done(), schedule.best()["epoch"]) == ([False] * 4 + [True] * 2, True, 5)
+    assert (stages, schedule.is_done(), schedule.best()["epoch"]) == ([False] * 4 + [True] * 2, True, 2)
+    assert schedule.for_refit(images=10**6).tune_blocks == 0
+    schedule.history[4]["criterion"] = 10
+    assert (schedule.best()["epoch"], schedule.for_refit(images=10**6).tune_epochs) == (5, 1)
 
 
 @pytest.mark.parametrize("setting", [{"finetune": True}, {"extraction": "int8"}, {"features": "x_featurers.t7"}])
