@@ -13,9 +13,9 @@ from sizes import BATCH, FEATURES, Size
 from variants import Job, Problem, evaluation_product, written_out_step
 
 from cocge_pyg import Checkpoint, Config, Predictor, evaluate_model, fit
-from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.inference.search import Scan
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.distributed import ALONE
 
 Figures = dict[str, float]
 

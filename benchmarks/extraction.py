@@ -22,11 +22,11 @@ from PIL import Image
 from torch import Tensor
 from torch.multiprocessing.spawn import spawn
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg._utils.hub import quiet_transformers
-from cocge_pyg.backbones import Backbone, load_backbone
-from cocge_pyg.backbones.features import BATCH_SIZE, FeatureCache, extract_features
 from cocge_pyg.data.images import pixel_batches
+from cocge_pyg.encoders import Backbone, load_backbone
+from cocge_pyg.encoders.features import BATCH_SIZE, FeatureCache, extract_features
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.hub import quiet_transformers
 
 PLAIN_BATCH_SIZE = 8
 

@@ -31,10 +31,10 @@ from torch import Tensor
 from variants import Problem
 
 from cocge_pyg import CocgeError, evaluate_model
-from cocge_pyg._utils.devices import choose_device
-from cocge_pyg._utils.distributed import Team, join_team
 from cocge_pyg.errors import reason
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team, join_team
 
 Result = dict[str, Any]
 

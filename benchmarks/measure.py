@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from variants import BUILDERS, Problem
 
-from cocge_pyg._utils.distributed import join_team
+from cocge_pyg.utils.distributed import join_team
 
 READY = "ready"
 
@@ -45,7 +45,7 @@ class LiveTensors(TorchDispatchMode):
 
 def _dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     if tensor.layout == torch.sparse_coo:
-        return [tensor._indices(), tensor._values()]
+        return [tensor.indices(), tensor._values()]
     if tensor.layout == torch.sparse_csr:
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     return [tensor] if tensor.layout == torch.strided else []

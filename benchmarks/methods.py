@@ -13,8 +13,8 @@ from sizes import FEATURES, SIZES
 from variants import Problem
 
 from cocge_pyg import Checkpoint, Config, evaluate_model
-from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.models import list_models
+from cocge_pyg.utils.distributed import ALONE
 
 
 def measure(name: str) -> dict[str, object]:

@@ -16,12 +16,12 @@ from measure import peak_resident_bytes, timed
 from sizes import EVALUATION_IMAGES, FEATURES
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, evaluate_model
-from cocge_pyg._utils.distributed import ALONE
 from cocge_pyg.data.benchmark import PAIR_FOLDER, read_pairs
 from cocge_pyg.data.words.lookup import locate_sources, word_vectors
 from cocge_pyg.nn.memory import check_memory
-from cocge_pyg.runs.inputs import FrozenInputs
+from cocge_pyg.tasks.inputs import FrozenInputs
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.distributed import ALONE
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from sizes import FEATURES, SIZES, Size
 from variants import Problem
 
 from cocge_pyg import Checkpoint, CoCGE, Predictor
-from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.utils.distributed import ALONE
 
 
 def cocge_prediction_speedup(

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from cocge_pyg import Config
-from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.config.settings import OWN_DATA_PRESET
 from cocge_pyg.data.dataset import SPLITS, Dataset
 from cocge_pyg.data.images import find_images
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.evaluation.audit import FOLDS, weigh_evidence
 from cocge_pyg.evaluation.out_of_fold import components, deal_folds
 from cocge_pyg.nn.off_topic import OffTopicDetector
-from cocge_pyg.runs.inputs import open_dataset
-from cocge_pyg.runs.preparation import configured_backbone
+from cocge_pyg.tasks.preparation import configured_backbone
+from cocge_pyg.tasks.reading import open_dataset
 
 STRANGERS, CHANGED, READ = 400, 0.05, 0.1
 

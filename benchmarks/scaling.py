@@ -19,8 +19,8 @@ from sizes import NEGATIVES, SIZES, STEPS, estimated_bytes
 from targets import TARGETS, ratios
 
 from cocge_pyg import CocgeError
-from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.nn.execution import device_memory
+from cocge_pyg.utils.devices import choose_device
 
 Row = dict[str, Any]
 Job = tuple[str, str]

@@ -21,8 +21,8 @@ from torch import Tensor
 from written_out import WrittenOut
 
 from cocge_pyg import Checkpoint, CoCGE, CompositionSpace, Config, build_graph, evaluate_model
-from cocge_pyg._utils.distributed import Team
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.distributed import Team
 
 ALPHA, TEMPERATURE = 0.1, 0.02
 

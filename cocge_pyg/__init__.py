@@ -1,11 +1,8 @@
 """Compositional zero-shot learning with Co-CGE, on PyTorch Geometric."""
 
-import sys
 import warnings
 
 import lazy_loader
-
-from cocge_pyg._moved import AliasImporter
 
 __version__ = "0.2.0"
 
@@ -15,5 +12,3 @@ __all__ = [name for name in _names if name not in ("captioning", "cli", "dataset
 
 # Importing PyG calls it, and our users can do nothing about that.
 warnings.filterwarnings("ignore", r".*torch\.jit\.script. is deprecated")
-
-sys.meta_path.append(AliasImporter())

@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import Dataset as Splits
@@ -18,10 +17,12 @@ from cocge_pyg.data.images import load_image
 from cocge_pyg.data.sources import DataSource
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.answering import candidate_mask
-from cocge_pyg.runs.inputs import check_images_exist, split_inputs
-from cocge_pyg.runs.preparation import configured_backbone, read_words
-from cocge_pyg.runs.reading import open_dataset
+from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
+from cocge_pyg.tasks.preparation import configured_backbone, read_words
+from cocge_pyg.tasks.reading import open_dataset
 from cocge_pyg.training.run import default_preset
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team
 
 __all__ = ["FeatureDataset", "ImageDataset", "Split", "Splits", "draw_demo", "load_splits", "load_word_vectors"]
 
@@ -54,7 +55,7 @@ def load_word_vectors(data: DataSource, config: Config | None = None) -> tuple[T
 
 class _LabelledSplit(torch.utils.data.Dataset[tuple[Any, Tensor]]):
     def _describe(self, splits: Splits, split: Split, space: CompositionSpace, world: World) -> None:
-        self.space, self.labels, self.paths = space, splits._encoded(split, space), splits.paths(split)
+        self.space, self.labels, self.paths = space, splits.encoded(split, space), splits.paths(split)
         self.candidates = candidate_mask(space, split, world)
 
     def __len__(self) -> int:
@@ -118,7 +119,7 @@ class FeatureDataset(_LabelledSplit):
     def __init__(
         self, data: DataSource, split: str = "train", config: Config | None = None, *, progress: bool = False
     ) -> None:
-        config = _or_default(config, data)._frozen()
+        config = _or_default(config, data).frozen()
         splits, backbone, team = open_dataset(data, config), None, Team(device=choose_device(config.device))
         self._describe(splits, part := splits.split(split), splits.space(config.world), config.world)
         if part.features is None:
@@ -145,7 +146,7 @@ class FeatureDataset(_LabelledSplit):
             world: Which pairs are candidates; by default those of the training world.
             device: Where features are extracted.
         """
-        job = RunOnData(run, data, Team(device=choose_device(device)), False, world=world, hard_mask=False)
+        job = RunOnData.of(run, data, Team(device=choose_device(device)), False, world=world, hard_mask=False)
         made = cls.__new__(cls)
         made.features = job.features(split).cpu()
         made._describe(job.dataset, job.dataset.split(split), job.model.space, job.config.world)

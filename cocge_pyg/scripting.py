@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from cocge_pyg._utils.storage import cache_root
-from cocge_pyg._utils.tables import records_csv
 from cocge_pyg.config.text import parse_assignments
-from cocge_pyg.runs.code import code_fingerprint
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.code import code_fingerprint
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.storage import cache_root
+from cocge_pyg.utils.tables import records_csv
 
 __all__ = ["cache_root", "code_fingerprint", "parse_assignments", "read_log", "records_csv"]
 

@@ -8,12 +8,12 @@ from unittest.mock import patch
 import torch
 
 from cocge_pyg import CompositionMetric, Execution, evaluate, evaluate_model, train
-from cocge_pyg._utils.distributed import join_team
-from cocge_pyg.backbones import load_backbone
-from cocge_pyg.backbones.features import FeatureCache
+from cocge_pyg.encoders import load_backbone
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.nn import tiles
 from cocge_pyg.nn.batch_norm import share_batch_statistics
-from tests.backbones.test_transformers import saved
+from cocge_pyg.utils.distributed import join_team
+from tests.encoders.test_transformers import saved
 from tests.helpers import figures, loss_and_gradients, make_batch, make_model, make_space, quick_config
 
 

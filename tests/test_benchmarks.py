@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg._utils.distributed import ALONE
+from cocge_pyg.utils.distributed import ALONE
 from tests.helpers import clustered_world
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"

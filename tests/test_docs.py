@@ -12,7 +12,7 @@ from cocge_pyg import Config
 from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.config.text import read_settings
 from cocge_pyg.models import list_models, model_options, registry
-from tests.backbones.test_transformers import saved
+from tests.encoders.test_transformers import saved
 
 ROOT = Path(__file__).parents[1]
 PAGES = [

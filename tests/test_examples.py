@@ -41,7 +41,7 @@ def private_uses(source):
 
 
 def test_experiments_and_examples_use_public_names_only():
-    assert [*private_uses("from cocge_pyg.runs.folder import RunFolder; run._read()")] == ["RunFolder", "_read"]
+    assert [*private_uses("from cocge_pyg.store.folder import RunFolder; run._read()")] == ["RunFolder", "_read"]
     scripts = [*FOLDER.glob("*.py"), *FOLDER.with_name("experiments").glob("*.py")]
     assert len(scripts) > 20
     assert [(path.name, name) for path in scripts for name in private_uses(path.read_bytes())] == []

@@ -11,8 +11,8 @@ import torch
 
 from cocge_pyg import Checkpoint, evaluate
 from cocge_pyg.datasets import FeatureDataset, load_splits
-from cocge_pyg.runs.folder import RunFolder
-from tests.backbones.test_transformers import saved
+from cocge_pyg.store.folder import RunFolder
+from tests.encoders.test_transformers import saved
 
 FOLDER = Path(__file__).parents[1] / "experiments"
 ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}

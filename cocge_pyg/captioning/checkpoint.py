@@ -6,16 +6,17 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.seeding import derive_seed, seeded
-from cocge_pyg._utils.storage import pack, section, without_places, write_atomically
-from cocge_pyg.backbones import Backbone
+from cocge_pyg import migrations
 from cocge_pyg.captioning.captioners import AttentionCaptioner, FCCaptioner
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.decoding import beam_search
 from cocge_pyg.captioning.judge import Judge
 from cocge_pyg.captioning.regions import RegionBackbone
 from cocge_pyg.captioning.tokens import Vocabulary
-from cocge_pyg.runs.checkpoint import model_file
+from cocge_pyg.encoders import Backbone
+from cocge_pyg.store.checkpoint import model_file
+from cocge_pyg.utils.seeding import derive_seed, seeded
+from cocge_pyg.utils.storage import pack, section, without_places, write_atomically
 
 _KIND, _VERSION = "cocge captioner", 2
 IMAGES_AT_ONCE = 128
@@ -87,7 +88,7 @@ class CaptionCheckpoint(nn.Module):
             config = CaptionConfig.from_record(record["config"])
             backbone = Backbone.restore(record["backbone"], section(tensors, "backbone."))
             regions = RegionBackbone(backbone, config.grid)
-            loaded = cls(config, Vocabulary(record["words"]), regions, record.get("open_words", ()))
+            loaded = cls(config, Vocabulary(record["words"]), regions, migrations.captioner(record)["open_words"])
             loaded.load_state_dict(_without_backbone(tensors) | backbone.state_dict(prefix="backbone."))
         return loaded
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Annotated, Any, Literal, get_type_hints
 
-from cocge_pyg._utils.typed import (
+from cocge_pyg import migrations
+from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.utils.typed import (
     Count,
     NonNegativeFloat,
     PositiveFloat,
@@ -14,7 +16,6 @@ from cocge_pyg._utils.typed import (
     check_stored_names,
     coerce,
 )
-from cocge_pyg.errors import CocgeError, unknown
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ class CaptionConfig:
     seed: Count = 0
 
     beam: PositiveInt = 2
-    block_loops: bool | None = None
+    block_loops: bool = True
     device: str = "auto"
 
     def __post_init__(self) -> None:
@@ -77,4 +78,4 @@ class CaptionConfig:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "CaptionConfig":
         check_stored_names(record, (item.name for item in fields(cls)))
-        return cls(**record)
+        return cls(**migrations.caption_settings(record))

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from cocge_pyg._utils.tables import csv_text
-from cocge_pyg.backbones.backbone import SMALL_CNN
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.training import train_captioner
 from cocge_pyg.data.demo import COLOURS
+from cocge_pyg.encoders.backbone import SMALL_CNN
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.tables import csv_text
 
 DEMO_CONFIG = CaptionConfig(
     backbone=SMALL_CNN,

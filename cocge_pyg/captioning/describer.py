@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import choose_device
-from cocge_pyg.backbones.features import BATCH_SIZE, extract_features, readable_features
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.decoding import FAULT_COST
 from cocge_pyg.data.images import expand_images
+from cocge_pyg.encoders.features import BATCH_SIZE, extract_features, readable_features
+from cocge_pyg.utils.devices import choose_device
 
 _CANDIDATES = 20
 

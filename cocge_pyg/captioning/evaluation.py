@@ -9,7 +9,6 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import choose_device
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.judge import Judge
 from cocge_pyg.captioning.look_alikes import nearest_others
@@ -18,6 +17,7 @@ from cocge_pyg.captioning.metrics import caption_metrics, check_tools
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.captioning.tokens import Words
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.devices import choose_device
 
 _HARD_SHARE, _NEIGHBOURS = 0.2, 5
 

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg._utils.storage import fingerprint
-from cocge_pyg.backbones import Backbone
-from cocge_pyg.backbones.features import FeatureCache
+from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.storage import fingerprint
 
 
 class RegionBackbone(Backbone):

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cocge_pyg._utils.storage import read_json, restoring, write_json
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, CaptionSplit
 from cocge_pyg.captioning.schedule import STAGES
 from cocge_pyg.data.dataset import SPLITS
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.runs.files import RunFiles
+from cocge_pyg.store.files import RunFiles
+from cocge_pyg.utils.storage import read_json, restoring, write_json
 
 _SPLIT_KIND, _VERSION = "cocge caption split", 1
 

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocge_pyg._utils.storage import Record
 from cocge_pyg.captioning.checkpoint import IMAGES_AT_ONCE, CaptionCheckpoint
 from cocge_pyg.captioning.cider import CiderD
 from cocge_pyg.captioning.data import CaptionSplit
@@ -17,6 +16,7 @@ from cocge_pyg.captioning.judge import Judge, contrastive_loss, recall_sum, soft
 from cocge_pyg.captioning.look_alikes import LookAlikes
 from cocge_pyg.captioning.objectives import caption_reward, leave_one_out_loss, likelihood_loss, self_critical_loss
 from cocge_pyg.captioning.stages import Stage
+from cocge_pyg.utils.storage import Record
 
 STAGES = ("judge", "second-judge", "mle", "tune")
 

@@ -10,9 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.progress import shown_steps
-from cocge_pyg._utils.seeding import derive_seed, seeded
-from cocge_pyg._utils.storage import (
+from cocge_pyg.captioning.config import CaptionConfig
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.progress import shown_steps
+from cocge_pyg.utils.seeding import derive_seed, seeded
+from cocge_pyg.utils.storage import (
     Record,
     load_optimizer,
     optimizer_tensors,
@@ -22,8 +24,6 @@ from cocge_pyg._utils.storage import (
     unpack,
     write_atomically,
 )
-from cocge_pyg.captioning.config import CaptionConfig
-from cocge_pyg.errors import CocgeError
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jinja2
 
-from cocge_pyg._utils.storage import fingerprint, read_json, write_atomically, write_json
 from cocge_pyg.captioning.evaluation import PairTask
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.storage import fingerprint, read_json, write_atomically, write_json
 
 _KEY_KIND, _ANSWERS_KIND, _VERSION = "cocge survey key", "cocge survey answers", 1
 _PAGE, _KEY = "survey.html", "key.json"

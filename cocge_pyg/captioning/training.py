@@ -5,10 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cocge_pyg._utils.distributed import choose_device
-from cocge_pyg._utils.storage import Record, fingerprint, write_atomically
-from cocge_pyg.backbones import load_backbone
-from cocge_pyg.backbones.features import file_digest
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.config import CaptionConfig
 from cocge_pyg.captioning.data import CaptionData, read_captions
@@ -19,8 +15,12 @@ from cocge_pyg.captioning.schedule import STAGES, Examples, Schedule
 from cocge_pyg.captioning.sizing import default_config, warn_if_too_small
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
+from cocge_pyg.data.digests import file_digest
 from cocge_pyg.data.images import check_images
+from cocge_pyg.encoders import load_backbone
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.storage import Record, fingerprint, write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +80,6 @@ def train_with(
     captions = read_captions(data, images, config.columns, skip_bad_rows=config.skip_bad_rows, earlier=stored)
     if earlier is None:
         config = choose(default_config(len(captions.split("train")), config.backbone))
-    if config.block_loops is None:  # A run that is older than the setting goes on answering as it did.
-        config = config.updated(block_loops=folder.config().block_loops if earlier is folder else True)
     with folder.locked():
         folder.check_start(resume=resume, overwrite=overwrite)
         schedule = _prepare(captions, config, progress)

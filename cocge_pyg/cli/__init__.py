@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cocge_pyg import __version__
-from cocge_pyg._utils.plugins import import_plugin
 from cocge_pyg.cli import (
     audit,
     caption,
@@ -27,6 +26,7 @@ from cocge_pyg.cli import (
 )
 from cocge_pyg.cli.output import log_handler, one_line, prepare_streams, show_error
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.utils.plugins import import_plugin
 
 _COMMANDS = (
     demo,

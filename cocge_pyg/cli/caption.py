@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import json_list, one_line, show, show_answers, show_table, wants_progress
+from cocge_pyg.utils.tables import csv_text
 
 if TYPE_CHECKING:
     from cocge_pyg.captioning import CaptionConfig, CaptionEvaluation

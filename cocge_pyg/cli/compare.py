@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cocge_pyg._utils.tables import records_csv
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import one_line, show, show_csv, show_table, wants_progress
+from cocge_pyg.utils.tables import records_csv
 
 if TYPE_CHECKING:
     from cocge_pyg.evaluation.comparison import Row

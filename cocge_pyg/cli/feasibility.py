@@ -4,10 +4,10 @@ import argparse
 import json
 import logging
 
-from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, one_line, show, show_table
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
+from cocge_pyg.utils.tables import csv_text
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +29,8 @@ def run(args: argparse.Namespace) -> None:
 
     predictor = load_predictor(args)
     factors = [name.strip() for name in args.between.split(",")] if args.between else predictor.factors[:2]
-    sides = predictor._sides(factors)
-    factors, space = [predictor.factors[side] for side in sides], predictor.space._between(*sides)
+    sides = predictor.sides(factors)
+    factors, space = [predictor.factors[side] for side in sides], predictor.space.between(*sides)
     rho = predictor.feasibility_between(*factors)
     # The user's own impossible pairs, at -1, tell nothing of the others.
     is_neutral = feasibility_is_neutral(space, rho * (rho != -1))

@@ -11,7 +11,7 @@ from cocge_pyg.cli.train import add_data_arguments, config_from
 from cocge_pyg.errors import CocgeError, listing
 
 if TYPE_CHECKING:
-    from cocge_pyg.runs.inspection import Inspection
+    from cocge_pyg.tasks.inspection import Inspection
 
 _GRID_STATES, _GRID_OBJECTS = 16, 50
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.data.dataset import SPLITS
-    from cocge_pyg.runs.inspection import inspect_data
+    from cocge_pyg.tasks.inspection import inspect_data
 
     found = inspect_data(args.data, config_from(args))
     dataset = found.dataset
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         show(json.dumps(totals | {"pairs": pairs, "splits": splits} | faults))
     else:
         if dataset:
-            (_show_names if dataset._beyond_pairs(dataset.merged().train) else _show_grid)(found)
+            (_show_names if dataset.beyond_pairs(dataset.merged().train) else _show_grid)(found)
             show("\n".join(["", *map(one_line, dataset.describe_splits())]))
         lines = [*found.problems, *(f"Warning: {warning}" for warning in found.warnings)]
         show("\n".join(["", *map(one_line, lines or ["No problems found."])]))

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import factor_columns, json_list, show_answers
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.tables import csv_text
 
 if TYPE_CHECKING:
-    from cocge_pyg.inference.predictor import FactorChoice, Prediction, Predictor
+    from cocge_pyg.inference.answers import FactorChoice, Prediction
+    from cocge_pyg.inference.predictor import Predictor
 
 _FIGURES = ("probability", "seen", "feasibility")
 

@@ -3,10 +3,10 @@
 import argparse
 import json
 
-from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import show, show_csv, wants_progress
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
+from cocge_pyg.utils.tables import csv_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

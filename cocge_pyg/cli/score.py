@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.figures import add_whole_curve, show_figures
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

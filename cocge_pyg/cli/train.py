@@ -132,9 +132,9 @@ def _show_accuracy(found: "DeployedAccuracy") -> None:
 
 
 def _train_seeds(args: argparse.Namespace) -> None:
-    from cocge_pyg._utils.distributed import join_team
     from cocge_pyg.evaluation.comparison import FIGURES, Row, seed_folder, seed_folders
-    from cocge_pyg.runs.folder import RunFolder
+    from cocge_pyg.store.folder import RunFolder
+    from cocge_pyg.utils.distributed import join_team
 
     if args.seed is not None:
         raise CocgeError("--seed and --seeds exclude each other. Give one of them.")
@@ -170,7 +170,7 @@ def _train_seeds(args: argparse.Namespace) -> None:
 def config_from(args: argparse.Namespace) -> "Config":
     """Flags replace ``--set``, which replaces the file, which replaces the preset or the resumed run's settings."""
     from cocge_pyg.config.settings import Config
-    from cocge_pyg.runs.folder import RunFolder
+    from cocge_pyg.store.folder import RunFolder
     from cocge_pyg.training.run import default_preset
 
     resumed = getattr(args, "resume", False) and RunFolder(args.out).description.exists()

@@ -12,9 +12,17 @@ from typing import Annotated, Any, Literal, cast, get_type_hints
 
 import yaml
 
-from cocge_pyg._utils.distributed import ALONE, Team
-from cocge_pyg._utils.plugins import is_outside
-from cocge_pyg._utils.typed import (
+from cocge_pyg.config.prior_file import read_prior
+from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.data.cells import LabelForm
+from cocge_pyg.data.dataset import World
+from cocge_pyg.errors import CocgeError, unknown
+from cocge_pyg.models.registry import builder_of, model_options, training_defaults
+from cocge_pyg.nn.adjacency import Backend
+from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+from cocge_pyg.utils.distributed import ALONE, Team
+from cocge_pyg.utils.plugins import is_outside
+from cocge_pyg.utils.typed import (
     Count,
     NonNegativeFloat,
     PositiveFloat,
@@ -25,14 +33,6 @@ from cocge_pyg._utils.typed import (
     coerce,
     storable,
 )
-from cocge_pyg.config.prior_file import read_prior
-from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.data.cells import LabelForm
-from cocge_pyg.data.dataset import World
-from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.models.registry import builder_of, model_options, training_defaults
-from cocge_pyg.nn.adjacency import Backend
-from cocge_pyg.nn.execution import ComputePath, Execution, Precision
 
 OWN_DATA_PRESET = "best"
 PLACES = ("features", "images", "split_from")
@@ -229,10 +229,10 @@ class Config:
     def knowledge(self) -> Knowledge:
         return Knowledge(**{item.name: getattr(self, item.name) for item in fields(Knowledge)})
 
-    def _frozen(self) -> "Config":
+    def frozen(self) -> "Config":
         return Config.from_record(self._values() | {"finetune": False, "tune_blocks": 0})
 
-    def _label_form(self) -> LabelForm:
+    def label_form(self) -> LabelForm:
         return LabelForm(self.factors, self.partial, self.separator)
 
     def execution(self, team: Team = ALONE) -> Execution:

@@ -41,7 +41,7 @@ def build_factor_graph(
         graph[factor].x = vectors
     shown = space.factorize(space.seen_ids if labels is None else true_pairs(space, labels.cpu())[1])
     for first, second in combinations(range(len(factors)), 2):
-        between = space._between(first, second)
+        between = space.between(first, second)
         places = torch.searchsorted(between.seen_ids, shown[first] * space.shape[second] + shown[second])
         edges = graph[factors[first], SEEN_WITH, factors[second]]
         edges.edge_index = torch.stack(between.factorize(between.seen_ids))

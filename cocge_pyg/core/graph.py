@@ -10,8 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import EdgeStorage
 from torch_geometric.transforms import BaseTransform
 
-from cocge_pyg.core.edge_labels import CompositionGraph, current_labels, grid_shape, labels_by_ends
-from cocge_pyg.core.edge_labels import EdgeType as EdgeType
+from cocge_pyg.core.edge_labels import CompositionGraph, EdgeType, current_labels, grid_shape, labels_by_ends
 from cocge_pyg.core.rho import check_feasibility, check_primitive_rows
 from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.errors import CocgeError

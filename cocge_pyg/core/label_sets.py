@@ -20,7 +20,7 @@ def encode_sets(space: CompositionSpace, rows: Sequence[Sequence[Sequence[str]]]
     labels = torch.full((len(rows), len(space.shape), most), -1)
     for side in range(len(space.shape)):
         filled = torch.arange(most) < torch.tensor([len(row[side]) for row in rows])[:, None]
-        labels[:, side][filled] = space._indices(side, [name for row in rows for name in row[side]])
+        labels[:, side][filled] = space.indices(side, [name for row in rows for name in row[side]])
     return labels
 
 

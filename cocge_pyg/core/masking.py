@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import ALONE, Team
-from cocge_pyg.core.metrics import sweep
+from cocge_pyg.core.protocol import sweep
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.core.topk import RunningTopK
+from cocge_pyg.utils.distributed import ALONE, Team
 
 
 @torch.no_grad()

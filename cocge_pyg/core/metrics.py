@@ -9,14 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import ALONE, Team, current_team
 from cocge_pyg.core.label_sets import shows_seen_pair, true_names
-from cocge_pyg.core.protocol import GRID_OFFSET, Curve, Metrics, best_at, percent, sweep
+from cocge_pyg.core.protocol import GRID_OFFSET, Metrics, best_at, percent, sweep
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.core.topk import RunningTopK
 from cocge_pyg.errors import CocgeError
-
-__all__ = ["CompositionMetric", "Curve", "Metrics", "sweep"]
+from cocge_pyg.utils.distributed import ALONE, Team, current_team
 
 logger = logging.getLogger(__name__)
 

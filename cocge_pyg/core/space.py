@@ -121,7 +121,7 @@ class CompositionSpace:
     def encode(self, pairs: Iterable[Pair]) -> Tensor:
         """The ids ``[N]`` of ``pairs``, which are ``(state, object)`` names."""
         named = checked_pairs(pairs, len(self.names))
-        return self._combine([self._indices(side, [pair[side] for pair in named]) for side in range(len(self.names))])
+        return self.combine([self.indices(side, [pair[side] for pair in named]) for side in range(len(self.names))])
 
     def decode(self, ids: Tensor | Iterable[int]) -> list[Pair]:
         """The ``(state, object)`` names of the pair ids ``ids``."""
@@ -152,7 +152,8 @@ class CompositionSpace:
         seen = torch.tensor(record["seen"], dtype=torch.long)
         return cls(record["states"], record["objects"], seen, listed, further=record.get("further", ()))
 
-    def _indices(self, side: int, names: Sequence[str]) -> Tensor:
+    def indices(self, side: int, names: Sequence[str]) -> Tensor:
+        """The places ``[N]`` of ``names`` among those of the factor ``side``."""
         kind, places = factor_names(len(self.names))[side], self._places[side]
         if strangers := sorted(set(names) - places.keys()):
             raise CocgeError(
@@ -161,14 +162,14 @@ class CompositionSpace:
             )
         return torch.tensor([places[name] for name in names], dtype=torch.long)
 
-    def _combine(self, indices: Sequence[Tensor]) -> Tensor:
+    def combine(self, indices: Sequence[Tensor]) -> Tensor:
         """The inverse of :meth:`factorize`."""
         ids = indices[0]
         for names, index in zip(self.names[1:], indices[1:], strict=True):
             ids = ids * len(names) + index
         return ids
 
-    def _between(self, first: int, second: int) -> "CompositionSpace":
+    def between(self, first: int, second: int) -> "CompositionSpace":
         """The space of only these two factors. A pair is seen there if any seen combination has it."""
         if (first, second, len(self.names)) == (0, 1, 2):
             return self

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.distributed import ALONE, Team
 
 _CPU_BLOCK_SCORES = 2**20  # Larger blocks leave the cache, and are then several times slower.
 _GPU_BLOCK_SCORES = 2**26

@@ -43,10 +43,7 @@ def as_shown(image: Image.Image) -> Image.Image:
 
 
 def is_ordinary(image: Image.Image) -> bool:
-    """Whether the header shows sRGB colours in unsigned samples of up to 8 bits, or of 16, and no TIFF on its side.
-
-    Release 0.1.0 read only such images rightly, so the features that it cached for others are not used.
-    """
+    """Whether the header shows sRGB colours in unsigned samples of up to 8 bits, or of 16, and no TIFF on its side."""
     if _tiff_tag(image, Tag.Orientation) in (5, 6, 7, 8):
         return False
     return not _has_unusual_samples(image) and _to_srgb(image.info.get("icc_profile"), _colour_mode(image)) is None

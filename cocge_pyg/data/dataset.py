@@ -17,9 +17,6 @@ from cocge_pyg.errors import CocgeError, listing, unknown
 World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")
 FACTORS = ("state", "object")
-NO_VALIDATION = (
-    "no image can be held out for validation. Add fully labelled images, use smaller groups, or give a split."
-)
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def _rows(self, rows: Sequence[int], separator: str | None) -> "Split":
+    def subset(self, rows: Sequence[int], separator: str | None) -> "Split":
         part = Split.of({self.images[row]: self.labels[row] for row in rows}, separator)
         return part if self.features is None else replace(part, features=self.features[list(rows)])
 
@@ -122,11 +119,11 @@ class Dataset:
             raise CocgeError("There are no seen pairs. Give at least one (state, object) pair.")
         return space_of(names, self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs)
 
-    def _encoded(self, split: Split, space: CompositionSpace) -> Tensor:
+    def encoded(self, split: Split, space: CompositionSpace) -> Tensor:
         """A split's labels as a model takes them; see :mod:`cocge_pyg.core.label_sets`."""
         return encode_sets(space, [[names_in(cell, self.separator) for cell in label] for label in split.labels])
 
-    def _beyond_pairs(self, split: Split) -> str | None:
+    def beyond_pairs(self, split: Split) -> str | None:
         """What a model that takes only plain pairs would stumble over."""
         sizes = {len(names_in(cell, self.separator)) for label in set(split.labels) for cell in label}
         if len(self.factors) > 2:

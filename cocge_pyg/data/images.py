@@ -17,13 +17,12 @@ import torch
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
-from cocge_pyg._utils.file_kinds import wrong_kind
-from cocge_pyg.data.appearance import as_shown, is_ordinary
+from cocge_pyg.data.appearance import as_shown
 from cocge_pyg.data.decoding import from_array, open_encoded
 from cocge_pyg.data.digests import content_digest
-from cocge_pyg.data.digests import file_digest as file_digest
-from cocge_pyg.data.views import Preprocessing as Preprocessing
+from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.errors import CocgeError, listing, reason
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 ImageSource: TypeAlias = str | Path | bytes | bytearray | memoryview | IO[bytes] | Image.Image | np.ndarray | Tensor
 
@@ -111,15 +110,6 @@ def _unreadable(name: object, error: OSError) -> CocgeError:
     if isinstance(error, FileNotFoundError):
         return CocgeError(f"{name}: the image is missing. Restore it, or leave it out.")
     return CocgeError(f"{name}: cannot read the image ({error.strerror}). Check the path and its permissions.")
-
-
-def is_ordinary_file(path: Path) -> bool:
-    """Whether the file's header shows an image that :func:`cocge_pyg.data.appearance.is_ordinary` accepts."""
-    try:
-        with Image.open(path) as image:
-            return is_ordinary(image)
-    except Exception:  # Decoding it will say what is wrong.
-        return False
 
 
 def thumbnail(path: Path, side: int = 160) -> str:

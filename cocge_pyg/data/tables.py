@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 import pandas
 
-from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.data.columns import TITLE_ROWS, Row, column_key, column_places, header_fit
 from cocge_pyg.data.delimited import delimited_rows
 from cocge_pyg.data.problems import Problem
 from cocge_pyg.data.text import read_text
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".xlsx")
 

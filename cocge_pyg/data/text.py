@@ -7,8 +7,8 @@ from pathlib import Path
 
 import chardet
 
-from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 logger = logging.getLogger(__name__)
 

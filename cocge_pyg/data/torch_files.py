@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 
 class _NumpyType:

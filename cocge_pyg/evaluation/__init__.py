@@ -1,5 +1,1 @@
 """Measuring a model."""
-
-from cocge_pyg._moved import forwarder
-
-__getattr__ = forwarder(__name__)

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import choose_device
-from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, load_labels
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.out_of_fold import components, deal_folds, out_of_fold
-from cocge_pyg.runs.preparation import configured_backbone
+from cocge_pyg.tasks.preparation import configured_backbone
+from cocge_pyg.utils.devices import choose_device
 
 FOLDS = 5
 SURE = 0.9
@@ -103,7 +103,7 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
     if config.features is not None:
         raise CocgeError("An audit takes its features from the images. Leave out the setting features.")
     labels = load_labels(
-        data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows, form=config._label_form()
+        data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows, form=config.label_form()
     )
     units = [unit or row for row, unit in enumerate(labels.units())]
     if (count := len(set(units))) < 2 * FOLDS:

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cocge_pyg._utils.storage import fingerprint
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.of_run import evaluate
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.storage import fingerprint
 
 logger = logging.getLogger(__name__)
 

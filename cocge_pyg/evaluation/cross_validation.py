@@ -7,15 +7,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.storage import pack, restoring, unpack, write_atomically
+from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.label_sets import shows_seen_pair, true_names
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Prediction
 from cocge_pyg.inference.assembly import choices
-from cocge_pyg.inference.calibration import Calibration, fit_calibration, fit_confidence
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.inference.calibration import fit_calibration, fit_confidence
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.utils.storage import pack, restoring, unpack, write_atomically
 
 _KIND, _VERSION = "cocge cross-validation", 1
 _KEPT_ANSWERS = 25
@@ -77,13 +78,11 @@ class CrossValidation:
         images = tuple(image for fold in folds for image in fold.images)
         return cls(images, splits, fit, scores, ids, totals, seen, off_topic)
 
-    def predictions(
-        self, space: CompositionSpace, rho: Tensor, topk: int, unseen_share: float | None
-    ) -> list[Prediction]:
+    def predictions(self, space: CompositionSpace, rho: Tensor, topk: int, unseen_share: float) -> list[Prediction]:
         """Each image's ``topk`` best pairs, as ``predict`` gives them with the feasibility ``rho [S, O]``."""
         if not 1 <= topk <= (most := self.ids.shape[2]):
             raise CocgeError(f"topk is {topk}. Give 1 to {most}, which is how many answers the run has kept.")
-        fit = self.calibration.for_share(unseen_share) if unseen_share else self.calibration
+        fit = self.calibration.for_share(unseen_share)
         shift = torch.tensor([0, fit.bias / fit.temperature], dtype=torch.float64)
         logits = (self.scores / fit.temperature + shift[:, None]).flatten(1)
         best, places = (part[:, :topk] for part in logits.sort(dim=1, descending=True, stable=True))

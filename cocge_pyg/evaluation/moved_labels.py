@@ -16,7 +16,7 @@ def located_by(table: Path, dataset: Dataset, config: Config) -> Dataset:
         "To score them, use cocge evaluate --labels. To say only where the run's images are, give --data their folder."
     )
     try:
-        labels = read_labels(table, config.columns, config.images, config._label_form())
+        labels = read_labels(table, config.columns, config.images, config.label_form())
     except CocgeError as error:
         raise CocgeError(f"The labels in {table} differ from the run's. {cure} ({error})") from error
     kept, names = {image: pair for image, (pair, _) in dataset.rows().items()}, match_images(dataset, labels)

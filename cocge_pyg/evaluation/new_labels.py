@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
-from cocge_pyg.backbones.features import FeatureCache
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.cells import LabelForm, cell_of, names_in
 from cocge_pyg.data.dataset import Split
@@ -15,11 +14,12 @@ from cocge_pyg.data.earlier_split import recorded_photos
 from cocge_pyg.data.folders import tables_in
 from cocge_pyg.data.photos import Photo, originals
 from cocge_pyg.data.sources import DataSource, is_benchmark, load_labels
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.evaluation.deployed import Answers, DeployedAccuracy, deployed_accuracy, shown_in_training
 from cocge_pyg.inference.predictor import Predictor
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.store.folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ def _how_to_read(
     path = Path(labels) if isinstance(labels, str | Path) else None
     if path and (is_benchmark(path) or (path.is_dir() and not tables_in(path, "labels"))):
         return () if factors else names, LabelForm(separator=separator)
-    return names, config.updated(factors=factors, partial=True, separator=separator or config.separator)._label_form()
+    return names, config.updated(factors=factors, partial=True, separator=separator or config.separator).label_form()
 
 
 def _as_spelt_in(cells: Sequence[str], known: Sequence[str], separator: str | None) -> list[str]:

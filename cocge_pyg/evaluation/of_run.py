@@ -1,14 +1,13 @@
 """Evaluate a run, or anyone's scores, under one protocol."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import Team, join_team
-from cocge_pyg.core.metrics import Metrics
+from cocge_pyg.config.settings import Config
+from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.data.dataset import Dataset, Split, World
 from cocge_pyg.data.earlier_split import relocated
 from cocge_pyg.errors import CocgeError, listing
@@ -21,14 +20,16 @@ from cocge_pyg.evaluation.deployed import (
     shown_in_training,
 )
 from cocge_pyg.evaluation.moved_labels import located_by
-from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs, with_unseen_share
+from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.nn.embedder import dropout_form
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.folder import RunFolder
-from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
+from cocge_pyg.tasks.reading import open_dataset
+from cocge_pyg.utils.distributed import Team, join_team
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,20 +101,45 @@ def evaluate(
             raise CocgeError("--mask-from and --no-hard-mask exclude each other. Give one of them.")
         hard_mask = True
     with join_team(device) as team:
-        job = RunOnData(
+        job = RunOnData.of(
             run, data, team, progress, mask_from, unseen_share, world=world, hard_mask=hard_mask, features=features
         )
         return job.evaluate(split or job.default_split, topk)
 
 
 class RunOnData:
-    """A run with its data. ``changes`` that are not ``None`` replace its settings.
+    """A run's models with its data.
 
-    ``checkpoint`` and ``model`` are those that saw only the training split.
+    Attributes:
+        checkpoint, model: Those that saw only the training split.
+        answering: The deployed model, or where that has learnt the held-out images without being measured, the other.
     """
 
     def __init__(
         self,
+        checkpoint: Checkpoint,
+        refitted: tuple[Checkpoint, CrossValidation] | None,
+        dataset: Dataset,
+        config: Config,
+        team: Team,
+        progress: bool = False,
+        mask_from: str | Path | None = None,
+    ) -> None:
+        self.checkpoint, (self.answering, self.cross_validation) = checkpoint, refitted or (checkpoint, None)
+        self.dataset, self.config, self.team, self.progress = dataset, config, team, progress and team.leads
+        self.default_split = "test" if len(dataset.test) else "val"
+        self.model, self._features = checkpoint.to(team.device).model, dict[str, Tensor]()
+        self.model.execution = Execution(team=team)
+        self.threshold: float | None = None
+        if config.hard_mask:
+            self._rho, threshold = _masking_feasibility(checkpoint, mask_from), checkpoint.threshold
+            if threshold is None or mask_from is not None or config.world != checkpoint.config.world:
+                threshold = self.contest("val").choose_threshold(self._rho, *self.task("val"))
+            self.threshold = threshold
+
+    @classmethod
+    def of(
+        cls,
         run: str | Path,
         data: str | Path | Dataset | None,
         team: Team,
@@ -121,27 +147,21 @@ class RunOnData:
         mask_from: str | Path | None = None,
         unseen_share: float | None = None,
         **changes: object,
-    ) -> None:
+    ) -> "RunOnData":
+        """From a run's folder. ``changes`` that are not ``None`` replace its settings."""
         folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
-        self.folder, self.unseen_share = folder, unseen_share
-        self.checkpoint = with_unseen_share(folder.load(folder.validated()), unseen_share).to(team.device)
-        self.config = self.checkpoint.config.updated(**given)
+        checkpoint, refitted = folder.load(folder.validated()).for_share(unseen_share), None
+        if folder.held_out.exists() and folder.cross_validation.exists() and folder.model.exists():
+            deployed = Checkpoint.load(folder.model).for_share(unseen_share).to(team.device)
+            refitted = deployed, CrossValidation.load(folder.cross_validation)
+        config = checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
             place, data = data, folder.data(data)
             if isinstance(data, Dataset) and place is not None and Path(place).is_file():
-                data = located_by(Path(place), data, self.config)
+                data = located_by(Path(place), data, config)
         elif not isinstance(data, Dataset):
             raise CocgeError("A run keeps its own labels and split. As data, give only the path of its images.")
-        self.dataset, self.team, self.progress = open_dataset(data, self.config), team, progress and team.leads
-        self.default_split = "test" if len(self.dataset.test) else "val"
-        self.model, self._features = self.checkpoint.model, dict[str, Tensor]()
-        self.model.execution = Execution(team=team)
-        self.threshold: float | None = None
-        if self.config.hard_mask:
-            self._rho, threshold = _masking_feasibility(self.checkpoint, mask_from), self.checkpoint.threshold
-            if threshold is None or mask_from is not None or self.config.world != self.checkpoint.config.world:
-                threshold = self.contest("val").choose_threshold(self._rho, *self.task("val"))
-            self.threshold = threshold
+        return cls(checkpoint, refitted, open_dataset(data, config), config, team, progress, mask_from)
 
     def contest(self, split: str) -> Contest:
         """The pairs that compete for a split's images."""
@@ -154,7 +174,7 @@ class RunOnData:
         part = self.dataset.filled_split(split)
         if not all(map(all, part.labels)):
             raise CocgeError(f"The {split} split has rows with gaps, which cannot be judged. Choose another --split.")
-        labels = self.dataset._encoded(part, self.model.space).to(self.team.device)
+        labels = self.dataset.encoded(part, self.model.space).to(self.team.device)
         return self.features(split), labels
 
     def features(self, split: str) -> Tensor:
@@ -182,18 +202,6 @@ class RunOnData:
             )
         return features
 
-    @cached_property
-    def cross_validation(self) -> CrossValidation | None:
-        path = self.folder.cross_validation
-        return CrossValidation.load(path) if self.folder.held_out.exists() and path.exists() else None
-
-    @cached_property
-    def answering(self) -> Checkpoint:
-        """The deployed model, or where that has learnt the held-out images without being measured, the other one."""
-        if self.cross_validation is None:
-            return self.checkpoint
-        return with_unseen_share(Checkpoint.load(self.folder.deployed()), self.unseen_share).to(self.team.device)
-
     def answers(self, split: str, topk: int = 1) -> Answers:
         """What ``predict`` answers on a split, or would if it had not learnt it."""
         checkpoint, measured, separator = self.answering, self.cross_validation, self.dataset.separator
@@ -203,7 +211,7 @@ class RunOnData:
                 raise CocgeError(f"The data lacks the run's images {listing(strangers, 3)}. Give the run's own.")
             part = Split.of({image: rows[image][0] for image in measured.images}, separator)
             rho, seen = checkpoint.feasibility().cpu(), measured.seen.tolist()
-            predictions = measured.predictions(checkpoint.space, rho, topk, self.unseen_share)
+            predictions = measured.predictions(checkpoint.space, rho, topk, checkpoint.unseen_share)
         else:
             part, execution = self.dataset.filled_split(split), checkpoint.model.execution
             features = self.features(split) if checkpoint is self.checkpoint else self._extracted(split, checkpoint)

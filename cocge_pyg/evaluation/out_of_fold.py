@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocge_pyg._utils.seeding import seeded
+from cocge_pyg.utils.seeding import seeded
 
 _COMPONENTS = 512
 _MOST_ROWS = 4096

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cocge_pyg.core.metrics import CompositionMetric, Metrics
+from cocge_pyg.core.metrics import CompositionMetric
+from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.errors import CocgeError, listing, reason
 
 logger = logging.getLogger(__name__)

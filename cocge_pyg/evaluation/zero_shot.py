@@ -4,7 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import Team, choose_device
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.metrics import CompositionMetric
 from cocge_pyg.data.sources import DataSource
@@ -13,8 +12,11 @@ from cocge_pyg.data.words.text_encoders import TextEncoder, has_text_tower
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.of_run import Evaluation
 from cocge_pyg.inference.answering import candidate_mask
-from cocge_pyg.runs.inputs import check_images_exist, open_dataset, split_inputs
-from cocge_pyg.runs.preparation import configured_backbone
+from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
+from cocge_pyg.tasks.preparation import configured_backbone
+from cocge_pyg.tasks.reading import open_dataset
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team
 
 DEFAULT_PROMPT = "a photo of {state} {object}."
 _PROMPTS_AT_ONCE = 32
@@ -43,7 +45,7 @@ def evaluate_zero_shot(
     if "{state}" not in prompt or "{object}" not in prompt:
         raise CocgeError(f"The prompt {prompt!r} needs {{state}} and {{object}}. Write it like {DEFAULT_PROMPT!r}.")
     team, dataset = Team(device=choose_device(config.device)), open_dataset(data, config, new_names=True)
-    if unusual := dataset._beyond_pairs(dataset.filled_split(split)):
+    if unusual := dataset.beyond_pairs(dataset.filled_split(split)):
         raise CocgeError(f"zero-shot takes one state and one object for each image, and these labels have {unusual}.")
     part, space = dataset.filled_split(split), dataset.whole_space("open")
     if part.features is not None:
@@ -56,7 +58,7 @@ def evaluate_zero_shot(
     encoder = TextEncoder(config.backbone).to(team.device)
     phrases = {name: plain_phrase(name, config.aliases) for name in (*space.states, *space.objects)}
     encoder.check_readable(list(phrases.values()))
-    inputs = split_inputs(dataset, part, backbone, config._frozen(), team, progress)
+    inputs = split_inputs(dataset, part, backbone, config.frozen(), team, progress)
     images = F.normalize(inputs.all_features(), dim=1)
 
     def texts(ids: Tensor) -> Tensor:

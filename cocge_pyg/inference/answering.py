@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.masking import best_threshold
-from cocge_pyg.core.metrics import Metrics, check_target, metrics_of_best
+from cocge_pyg.core.metrics import check_target, metrics_of_best
+from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.core.rho import hard_mask
 from cocge_pyg.core.space import CompositionSpace, require_two_factors
 from cocge_pyg.data.dataset import Split, World
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.calibration import Calibration, Trial, fit_calibration
+from cocge_pyg.inference.calibration import Trial, fit_calibration
 from cocge_pyg.inference.search import Scan, Search, Tally, search_of
 from cocge_pyg.inference.tree_search import TreeSearch
 from cocge_pyg.models import CompositionModel
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.store.checkpoint import Checkpoint
 
 _IMAGES_AT_ONCE = 8192
 
@@ -43,21 +44,6 @@ def candidate_mask(space: CompositionSpace, split: Split, world: World) -> Tenso
 def own_pairs(space: CompositionSpace) -> Tensor:
     """``[S * O]`` bool: the pairs of the space."""
     return torch.ones(space.grid_size, dtype=torch.bool) if space.is_open else space.mask(space.pair_ids)
-
-
-def calibration_of(checkpoint: Checkpoint) -> Calibration:
-    return Calibration(
-        bias=checkpoint.bias, temperature=checkpoint.calibration_temperature, unseen_share=checkpoint.unseen_share
-    )
-
-
-def with_unseen_share(checkpoint: Checkpoint, share: float | None) -> Checkpoint:
-    """The same model, calibrated for ``share`` if that is given."""
-    return checkpoint if share is None else calibrated(checkpoint, calibration_of(checkpoint).for_share(share))
-
-
-def calibrated(checkpoint: Checkpoint, fit: Calibration) -> Checkpoint:
-    return replace(checkpoint, bias=fit.bias, calibration_temperature=fit.temperature, unseen_share=fit.unseen_share)
 
 
 class Contest:
@@ -162,4 +148,4 @@ class Contest:
             torch.arange(size) if name is None else torch.tensor([name])
             for name, size in zip(given, self.model.space.shape, strict=True)
         )
-        return self.model.space._combine([states[:, None], objects]).flatten()
+        return self.model.space.combine([states[:, None], objects]).flatten()

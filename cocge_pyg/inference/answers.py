@@ -49,7 +49,7 @@ class Prediction:
         error: Why the image could not be read.
         states, objects: Each factor's own likeliest names, best first. They need not be those of the best pair.
         off_topic: Whether the sample is unlike the training data, so that its answer means little. It is ``None`` for
-            an unreadable image, and for a model without a detector, such as a run of release 0.1.
+            an unreadable image, and for a model without a detector.
         further: As ``states``, for each factor beyond the second.
     """
 

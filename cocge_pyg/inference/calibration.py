@@ -1,4 +1,4 @@
-"""From scores to probabilities: a softmax of (score + bias on unseen pairs) / temperature."""
+"""Fit a calibration to labels that a model has not learnt."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,38 +8,15 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.label_sets import shows_seen_pair, true_names, true_pairs
-from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.search import Search, Totals, blocks
+from cocge_pyg.inference.search import Search, Totals
 from cocge_pyg.models import CompositionModel
-from cocge_pyg.nn.embedder import Scorer
 
 _FIT_SCORES = 2**22
 _LEAST_ROWS, _MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES = 256, 4096, 2**30
 _MOST_TEMPERATURE_ROUNDS, _FINEST_STEP, _BIAS_ROUNDS = 16, 1.04, 4
 _ROWS_FOR_A_BIAS = 20
-# The bias with the best harmonic mean values both kinds of pair alike.
-_BALANCED_SHARE = 0.5
-
-
-@dataclass(frozen=True, kw_only=True)
-class Calibration:
-    """``unseen_share`` is the share of unseen pairs that the other two were fitted for, if they were."""
-
-    bias: float
-    temperature: float
-    unseen_share: float | None
-
-    def for_share(self, share: float) -> "Calibration":
-        """By Bayes' rule, another share only multiplies the odds of all unseen pairs."""
-        if not 0 < share < 1:
-            raise CocgeError(f"The unseen share is {share}. Give a number between 0 and 1, such as 0.2 for 20%.")
-        shift = _log_odds(share) - _log_odds(self.unseen_share or _BALANCED_SHARE)
-        return Calibration(bias=self.bias + self.temperature * shift, temperature=self.temperature, unseen_share=share)
-
-
-def _log_odds(share: float) -> float:
-    return math.log(share / (1 - share))
 
 
 @dataclass(frozen=True)
@@ -79,7 +56,7 @@ def fit_calibration(trials: Sequence[Trial], share: float, earlier: Calibration 
     make every answer certain. Labels of one kind only cannot place the bias: it then starts from 0, or from an
     ``earlier`` calibration, which also serves where one kind is rare.
     """
-    start = (earlier or Calibration(bias=0, temperature=1, unseen_share=None)).for_share(share)
+    start = (earlier or Calibration()).for_share(share)
     if not (trials := [trial for trial in trials if len(trial.true) and trial.spread > 0]):
         return start
     true, is_unseen = torch.cat([trial.true for trial in trials]), torch.cat([trial.is_unseen for trial in trials])
@@ -182,44 +159,3 @@ def _fit_shift(
         losses = -right.lerp((-right.expm1()).log(), doubt) @ weights
         centre, reach = float(shifts[losses.argmin()]), reach / 8
     return float(losses.min()), centre
-
-
-def biased_scorer(model: CompositionModel, features: Tensor, bias: float) -> Scorer:
-    """In float64, where the bias that means "unseen only" leaves small differences intact."""
-    score = model.scorer(features)
-    return lambda ids: score(ids).double() + bias * (~model.seen_mask[ids]).double()
-
-
-@torch.no_grad()
-def fit_temperature(
-    model: CompositionModel, features: Tensor, labels: Tensor, candidates: Tensor, bias: float
-) -> float:
-    """The likeliest temperature at a given bias. A run that was started without an unseen share goes on with it."""
-    ids = candidates.nonzero()[:, 0].to(features.device)
-    rows = candidates.to(labels.device)[labels].nonzero()[:, 0]
-    rows = rows[:: max(1, len(rows) // max(256, _FIT_SCORES // len(ids)))]
-    if len(rows) == 0:
-        return 1.0
-    score, labels = biased_scorer(model, features[rows], bias), labels[rows]
-    true = torch.full((len(rows),), -math.inf, dtype=torch.float64, device=ids.device)
-    peak, total, count = true.clone(), torch.zeros_like(true), torch.zeros_like(true)
-    for block in blocks(ids, len(rows)):
-        scores = score(block)
-        true = true.maximum(scores.masked_fill(block != labels[:, None], -math.inf).amax(dim=1))
-        peak = peak.maximum(scores.amax(dim=1))
-        total, count = total + scores.nan_to_num(neginf=0).sum(dim=1), count + scores.isfinite().sum(dim=1)
-    usable = true.isfinite()
-    spread = float((peak - total / count)[usable].mean())
-    if not spread > 0:
-        return 1.0
-    target = true.lerp(total / count, 1 / (int(usable.sum()) + 2)) - peak
-    centre, reach = spread / 16, 256.0
-    for _ in range(3):  # The loss has one minimum, so each grid can close in on the last one's best point.
-        grid = [centre * reach ** (step / 4) for step in range(-4, 5)]
-        sums = true.new_zeros(len(grid), len(rows))
-        for block in blocks(ids, len(rows)):
-            below = (score(block) - peak[:, None]).float()
-            sums += torch.stack([(below / value).clamp_(min=-60).exp_().sum(dim=1) for value in grid])
-        losses = (sums.log() - target / sums.new_tensor(grid)[:, None])[:, usable].mean(dim=1)
-        centre, reach = grid[int(losses.argmin())], reach**0.25
-    return centre

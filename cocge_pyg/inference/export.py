@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.storage import Record, read_json, write_atomically, write_json
-from cocge_pyg.backbones.onnx_graph import FEATURES, backbone_graph, module_graph, open_session, require_onnx
 from cocge_pyg.data.views import Preprocessing
+from cocge_pyg.encoders.onnx_graph import FEATURES, backbone_graph, module_graph, open_session, require_onnx
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.inference.static_answers import Answers, answers_of
+from cocge_pyg.utils.storage import Record, read_json, write_atomically, write_json
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -10,7 +10,7 @@ from torch import Tensor
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.parts import directions_from_mean
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.store.checkpoint import Checkpoint
 
 _RIDGE = 0.1
 

@@ -5,15 +5,15 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.arrays import feature_matrix
-from cocge_pyg.backbones import Backbone
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import factor_names
+from cocge_pyg.encoders import Backbone
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.answering import Contest, calibrated
+from cocge_pyg.inference.answering import Contest
 from cocge_pyg.models import CompositionModel
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.utils.arrays import feature_matrix
 
 
 def checkpoint_of(
@@ -41,7 +41,8 @@ def checkpoint_of(
         _check_rebuilding(checkpoint, features[:8])
     if unseen_share is None:
         unseen_share = bounded_share(float((~model._is_seen(labels)).float().mean()))
-    return calibrated(checkpoint, contest.calibrate(features, labels.long(), unseen_share))
+    checkpoint.calibration = contest.calibrate(features, labels.long(), unseen_share)
+    return checkpoint
 
 
 @torch.no_grad()

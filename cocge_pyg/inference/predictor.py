@@ -10,18 +10,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.arrays import feature_matrix
-from cocge_pyg._utils.distributed import Team, choose_device
-from cocge_pyg.backbones import Backbone
-from cocge_pyg.backbones.features import FeatureCache, features_and_errors
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import Pair, require_two_factors
 from cocge_pyg.data.images import ImageSource, each_image, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
+from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders.features import FeatureCache, features_and_errors
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.answering import Contest, Given, calibration_of, with_unseen_share
-from cocge_pyg.inference.answers import Choice, FactorChoice, Match, Prediction
+from cocge_pyg.inference.answering import Contest, Given
+from cocge_pyg.inference.answers import Match, Prediction
 from cocge_pyg.inference.assembly import best_first, choices, factor_choices
 from cocge_pyg.inference.extension import with_primitives
 from cocge_pyg.inference.own_model import checkpoint_of
@@ -29,10 +27,11 @@ from cocge_pyg.inference.queries import name_index, parse_query
 from cocge_pyg.inference.search import Tally
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.folder import RunFolder
-
-__all__ = ["Choice", "FactorChoice", "Match", "Prediction", "Predictor"]
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.arrays import feature_matrix
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team
 
 logger = logging.getLogger(__name__)
 
@@ -69,13 +68,7 @@ class Predictor:
         candidates: Tensor | None = None,
         unseen_share: float | None = None,
     ) -> None:
-        if unseen_share is not None and checkpoint.unseen_share is None and checkpoint.epoch:
-            logger.warning(
-                "This run was not calibrated for an unseen share, so its probabilities are rough. "
-                "To calibrate it, repeat its train command with --resume --unseen-share %g.",
-                unseen_share,
-            )
-        checkpoint, self._device = with_unseen_share(checkpoint, unseen_share), choose_device(device)
+        checkpoint, self._device = checkpoint.for_share(unseen_share), choose_device(device)
         if candidates is not None:
             require_two_factors(checkpoint.space, "A mask of candidates")
             if candidates.dtype != torch.bool or candidates.numel() != checkpoint.space.grid_size:
@@ -131,8 +124,8 @@ class Predictor:
         return cls(checkpoint_of(model, features, labels, unseen_share, backbone, config, words), device=device)
 
     @property
-    def unseen_share(self) -> float | None:
-        """The share of unseen pairs that the answers expect, or ``None`` for a run of release 0.1."""
+    def unseen_share(self) -> float:
+        """The share of unseen pairs that the answers expect."""
         return self.checkpoint.unseen_share
 
     def save(self, path: str | Path) -> None:
@@ -245,7 +238,7 @@ class Predictor:
 
     def feasibility_between(self, first: str, second: str) -> Tensor:
         """The feasibility of the pairs of two ``factors``, with a row for each name of the ``first``."""
-        rows, columns = self._sides((first, second))
+        rows, columns = self.sides((first, second))
         return self._rho[rows, columns] if rows < columns else self._rho[columns, rows].T
 
     def unseen_pairs(
@@ -260,7 +253,7 @@ class Predictor:
         """
         _check_request(topk)
         between = between or self.factors[:2]
-        space, rho = self.space._between(*self._sides(between)), self.feasibility_between(*between).flatten()
+        space, rho = self.space.between(*self.sides(between)), self.feasibility_between(*between).flatten()
         merit = (-rho if least else rho).masked_fill(space.seen_mask, -math.inf)
         ids = best_first(merit[None], min(topk, len(rho) - len(space.seen_ids)))[1][0]
         return list(zip(space.decode(ids), rho[ids].tolist(), strict=True))
@@ -288,11 +281,11 @@ class Predictor:
             cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]
             fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
             new.append(dict(zip(fresh, self._vectors(fresh, words, vectors), strict=True)) if fresh else {})
-        if any(new) and (self.unseen_share or 1) < _SHARE_FOR_NEW_NAMES:
+        if any(new) and self.unseen_share < _SHARE_FOR_NEW_NAMES:
             logger.warning(
                 "A new name's pairs are unseen ones, of which the answers expect only %.0f%%, so it will seldom come "
                 "first. If many of your images show it, add --unseen-share 0.5.",
-                100 * (self.unseen_share or 1),
+                100 * self.unseen_share,
             )
         return Predictor(with_primitives(self.checkpoint, new[0], new[1]), device=str(self._device))
 
@@ -315,7 +308,7 @@ class Predictor:
             raise CocgeError("This model was trained on given features and cannot read images. Use predict_features().")
         return self.checkpoint.backbone
 
-    def _sides(self, factors: Sequence[str]) -> tuple[int, int]:
+    def sides(self, factors: Sequence[str]) -> tuple[int, int]:
         sides = [name_index(factor, self.factors, "factor") for factor in factors]
         if len(sides) != 2 or sides[0] == sides[1]:
             raise CocgeError(f"Feasibility is between two factors. Name two of {', '.join(self.factors)}.")
@@ -344,7 +337,7 @@ class Predictor:
         return given
 
     def _tally(self, features: Tensor, k: int, given: Given = ()) -> Tally:
-        return self._contest.tally(features.to(self._device), k, calibration_of(self.checkpoint), given)
+        return self._contest.tally(features.to(self._device), k, self.checkpoint.calibration, given)
 
     def _answer(
         self, features: Tensor, given: Given, k: int, unsure_below: float, above: float | None

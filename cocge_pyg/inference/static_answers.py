@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.store.checkpoint import Checkpoint
 
 
 class Answers(nn.Module):
@@ -81,7 +81,7 @@ class _TreeAnswers(Answers):
         space, seen_ids = self.model.space, self.model.seen_ids
         logits = [part.double() / self.temperature for part in self.model._factor_logits(features)]
         names, whole = self.tree.best(logits, self.width), self.tree.log_total(logits)[:, None]
-        ids = space._combine(names)
+        ids = space.combine(names)
         of_seen, of_unseen = (math.exp(offset / self.temperature) for offset in (self.seen_offset, self.unseen_offset))
         odds = ((self.tree.scores(logits, names) - whole).exp() * of_unseen).masked_fill(self._is_seen(ids), -1)
         total = torch.ones_like(whole) * of_unseen

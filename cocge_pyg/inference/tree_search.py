@@ -86,7 +86,7 @@ class TreeSearch:
             for rows in waiting.split(max(1, _BLOCK_VALUES // max(widest, count * max(space.shape)))):
                 own = [part[rows] for part in logits]
                 names = self.tree.best(own, count)
-                ids, scores = space._combine(names), self.tree.scores(own, names)
+                ids, scores = space.combine(names), self.tree.scores(own, names)
                 is_seen = self.model._is_seen(ids)
                 done = ((~is_seen).sum(dim=1) >= k) | scores[:, -1].isinf() | (count >= space.grid_size)
                 top.merge(rows[done], scores.masked_fill(is_seen, -math.inf)[done], ids[done])

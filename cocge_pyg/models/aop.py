@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import NonNegativeFloat
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.base import CompositionModel
@@ -19,6 +18,7 @@ from cocge_pyg.models.parts import (
 )
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.utils.typed import NonNegativeFloat
 
 
 @register_model("aop", batch_size=512)

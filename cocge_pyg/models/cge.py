@@ -4,13 +4,13 @@ from typing import Literal
 
 from torch import Tensor
 
-from cocge_pyg._utils.typed import PositiveInt, Rate
 from cocge_pyg.core.graph import EdgeWeights
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.graph_model import GraphModel
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn, GraphEmbedder
 from cocge_pyg.nn.encoders import create_encoder
+from cocge_pyg.utils.typed import PositiveInt, Rate
 
 
 @register_model("cge")

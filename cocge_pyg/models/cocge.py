@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from cocge_pyg.core.graph import EdgeWeights, Weighting
 from cocge_pyg.core.rho import Mix, Similarity, feasibility
 from cocge_pyg.core.space import CompositionSpace
@@ -17,6 +16,7 @@ from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn, GraphEmbedder
 from cocge_pyg.nn.encoders import create_encoder
+from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 
 _LARGE_SPACE, _NEGATIVES = 50_000, 4096
 

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from cocge_pyg._utils.typed import PositiveFloat, PositiveInt, Rate
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn
+from cocge_pyg.utils.typed import PositiveFloat, PositiveInt, Rate
 
 
 @register_model("cocge-cw")

@@ -5,7 +5,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.rho import check_primitive_rows
 from cocge_pyg.core.space import CompositionSpace
@@ -15,6 +14,7 @@ from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.whitening import standardisation
+from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 
 _WORD_LENGTH = 4.0
 # A pair that training lacks counts as a tenth as common as its two names would make it.

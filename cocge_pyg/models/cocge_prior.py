@@ -8,7 +8,6 @@ from typing import ClassVar, cast
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 from cocge_pyg.core.factor_graph import build_factor_graph
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.label_sets import allowed_names
@@ -26,6 +25,7 @@ from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.pair_prior import PairPrior
 from cocge_pyg.nn.whitening import Whitening, standardisation
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
+from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 
 logger = logging.getLogger(__name__)
 
@@ -135,7 +135,7 @@ class CoCGEPrior(CompositionModel):
             for vectors, names in zip(words, known, strict=True)
         )
         self._sides = list(combinations(range(len(words)), 2))
-        self.pairs = nn.ModuleList(PairPrior(space._between(*sides)) for sides in self._sides)
+        self.pairs = nn.ModuleList(PairPrior(space.between(*sides)) for sides in self._sides)
         self.register_constant("words", torch.cat(words))
         self.register_buffer("mean", torch.zeros(feature_dim))
         self.register_buffer("deviation", torch.ones(feature_dim))

@@ -6,7 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import Count, NonNegativeFloat, PositiveFloat
 from cocge_pyg.core.rho import Mix, feasibility
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
@@ -17,6 +16,7 @@ from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.factored import MIN_SQUARED_NORM
 from cocge_pyg.nn.heads import block
+from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat
 
 
 @register_model("compcos-cw")

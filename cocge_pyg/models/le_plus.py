@@ -5,12 +5,12 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import PositiveInt
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import negative_squared_distances, other_index, trainable, triplet
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.utils.typed import PositiveInt
 
 
 @register_model("le-plus", batch_size=512)

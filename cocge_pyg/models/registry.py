@@ -6,11 +6,11 @@ from typing import Any, TypeVar, get_type_hints
 
 from torch import Tensor
 
-from cocge_pyg._utils.plugins import constructing, how_to_add, installed_names, is_outside, load_installed
-from cocge_pyg._utils.typed import coerce, storable
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.base import CompositionModel
+from cocge_pyg.utils.plugins import constructing, how_to_add, installed_names, is_outside, load_installed
+from cocge_pyg.utils.typed import coerce, storable
 
 Builder = Callable[..., CompositionModel]
 B = TypeVar("B", bound=Builder)

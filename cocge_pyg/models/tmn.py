@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg._utils.typed import Count, PositiveInt
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import Scorer
+from cocge_pyg.utils.typed import Count, PositiveInt
 
 _TILE_VALUES = 2**21
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.distributed import Team
+from cocge_pyg.utils.distributed import Team
 
 
 def share_batch_statistics(network: nn.Module, team: Team) -> None:

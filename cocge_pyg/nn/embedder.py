@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch_geometric.data import Data
 
-from cocge_pyg._utils.distributed import ALONE
-from cocge_pyg.core.graph import AddEdges, ApplyFeasibility, EdgeType, EdgeWeights, build_topology, node_features, weigh
+from cocge_pyg.core.edge_labels import EdgeType
+from cocge_pyg.core.graph import AddEdges, ApplyFeasibility, EdgeWeights, build_topology, node_features, weigh
 from cocge_pyg.core.rho import check_feasibility, check_primitive_rows
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
@@ -23,6 +23,7 @@ from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.grid_scorer import GridScorer
 from cocge_pyg.nn.tiled import Workspace, tiled_cross_entropy
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
+from cocge_pyg.utils.distributed import ALONE
 
 DropoutOn = Literal["primitives", "nodes", "prefer-nodes"]
 Scorer = Callable[[Tensor], Tensor]

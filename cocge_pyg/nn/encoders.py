@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from torch_geometric.nn import GATConv, GCN2Conv, GraphConv
 from torch_geometric.utils import remove_self_loops
 
-from cocge_pyg._utils.plugins import constructing, how_to_add, installed_names, load_installed
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.nn.adjacency import mean_adjacency
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.gcn import GCNEncoder
+from cocge_pyg.utils.plugins import constructing, how_to_add, installed_names, load_installed
 
 EncoderBuilder = Callable[[int, int, int, float], nn.Module]
 B = TypeVar("B", bound=EncoderBuilder)

@@ -8,9 +8,9 @@ from typing import Literal, get_args
 import psutil
 import torch
 
-from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.nn.adjacency import Backend
+from cocge_pyg.utils.distributed import ALONE, Team
 
 ComputePath = Literal["auto", "factored", "gcnconv"]
 Precision = Literal["float32", "float16", "bfloat16"]

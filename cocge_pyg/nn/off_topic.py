@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.seeding import seeded
 from cocge_pyg.nn.whitening import standardisation
+from cocge_pyg.utils.seeding import seeded
 
 FALSE_ALARMS = 0.01
 

@@ -19,9 +19,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cocge_pyg._utils.distributed import ALONE, Team
 from cocge_pyg.nn.factored import MIN_SQUARED_NORM, Factors
 from cocge_pyg.nn.tiles import Primitives, Tile
+from cocge_pyg.utils.distributed import ALONE, Team
 
 _TRIANGLE_BLOCKS = 4
 

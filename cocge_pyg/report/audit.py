@@ -5,13 +5,13 @@ import os
 import re
 from pathlib import Path
 
-from cocge_pyg._utils.storage import write_atomically
-from cocge_pyg._utils.tables import csv_text
 from cocge_pyg.data.digests import content_digest
 from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.audit import SURE, Audit, AuditedRow, count_sure
 from cocge_pyg.report.templates import check_page, write_page
+from cocge_pyg.utils.storage import write_atomically
+from cocge_pyg.utils.tables import csv_text
 
 _HEADER = ("rank", "image", "where", "doubt")
 _DIGEST = re.compile(rb'<meta name="table" content="(\w+)">')

@@ -4,10 +4,8 @@ import random
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from cocge_pyg._utils.distributed import Team, choose_device
-from cocge_pyg._utils.storage import Record
 from cocge_pyg.core.links import feasibility_is_neutral
-from cocge_pyg.core.metrics import Metrics
+from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.cells import nearest_pair
 from cocge_pyg.data.dataset import Dataset
@@ -16,11 +14,15 @@ from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.deployed import Answers, other_mix
 from cocge_pyg.evaluation.of_run import RunOnData
-from cocge_pyg.inference.predictor import Choice, Predictor
+from cocge_pyg.inference.answers import Choice
+from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.report.charts import Chart, heat_map, line_chart
 from cocge_pyg.report.mistakes import confusions, coverage_curve, coverage_table, tallies
 from cocge_pyg.report.templates import check_page, write_page
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.storage import Record
 
 _EXAMPLES = 8
 _CONFUSIONS = 12
@@ -54,7 +56,7 @@ def write_report(
     if path.suffix.lower() not in (".html", ".htm"):
         raise CocgeError(f"{path} is not the name of a page. End it with .html.")
     check_page(path, "report")
-    job = RunOnData(
+    job = RunOnData.of(
         run, data, Team(device=choose_device(device)), progress, unseen_share=unseen_share, features=features
     )
     split = split or job.default_split
@@ -66,7 +68,7 @@ def write_report(
         nearest_pair(label, answer.names, job.dataset.separator)
         for label, answer in zip(answered.split.labels, answers, strict=True)
     ]
-    plane = space._between(0, 1)
+    plane = space.between(0, 1)
     write_page(
         path,
         "page.html",

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import jinja2
 
-from cocge_pyg._utils.file_kinds import is_our_page
-from cocge_pyg._utils.storage import write_atomically
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.file_kinds import is_our_page
+from cocge_pyg.utils.storage import write_atomically
 
 
 def check_page(path: Path, command: str) -> None:

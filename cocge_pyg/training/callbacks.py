@@ -17,7 +17,7 @@ class EpochReport:
         epoch: The number of the epoch that has just ended, counted from 1.
         figures: The epoch's row of ``log.csv``: its mean loss, its validation figures and its duration.
         model: The model that is being trained, in evaluation mode. A callback must not change it.
-        folder: The folder that the epoch was written to.
+        folder: The folder that the epoch was written to. ``fit`` has none.
         is_best: Whether this epoch is the best so far, and so the one that the folder keeps.
         is_last: Whether training into this folder ends with this epoch.
         is_refit: Whether the epoch belongs to the second training, on all the data, which has no validation figures.
@@ -26,7 +26,7 @@ class EpochReport:
     epoch: int
     figures: Mapping[str, Any]
     model: CompositionModel
-    folder: Path
+    folder: Path | None
     is_best: bool
     is_last: bool
     is_refit: bool
@@ -39,7 +39,8 @@ class TensorBoardCallback:
     """A callback that writes each epoch's figures as TensorBoard scalars. It needs the extra ``tensorboard``.
 
     Args:
-        folder: Where the event files are written. By default it is ``tensorboard`` inside the run's folder.
+        folder: Where the event files are written. By default it is ``tensorboard`` inside the run's folder, or
+            for ``fit`` the working directory.
             A refit writes into the subfolder ``refit``.
     """
 
@@ -50,7 +51,7 @@ class TensorBoardCallback:
             raise CocgeError("TensorBoard is not installed. Run: pip install 'cocge_pyg[tensorboard]'") from error
         self._folder, self._open = folder, SummaryWriter
         self._writer: SummaryWriter | None = None
-        self._expected: tuple[Path, int] | None = None
+        self._expected: tuple[Path | None, int] | None = None
 
     def __call__(self, report: EpochReport) -> None:
         if self._writer is None or self._expected != (report.folder, report.epoch):
@@ -67,7 +68,7 @@ class TensorBoardCallback:
             self._close()
 
     def _place(self, report: EpochReport) -> Path:
-        run = report.folder.parent if report.is_refit else report.folder
+        run = Path() if report.folder is None else report.folder.parent if report.is_refit else report.folder
         folder = run / "tensorboard" if self._folder is None else Path(self._folder)
         return folder / "refit" if report.is_refit else folder
 

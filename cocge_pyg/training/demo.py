@@ -11,7 +11,7 @@ from cocge_pyg.data.demo import draw_demo
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.of_run import Evaluation, evaluate
 from cocge_pyg.inference.predictor import Predictor
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.training.run import train
 
 

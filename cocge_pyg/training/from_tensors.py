@@ -1,7 +1,8 @@
 """Train on feature tensors, for tasks that have no images."""
 
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -10,17 +11,34 @@ from typing import Any
 import pandas as pd
 from torch import Tensor
 
-from cocge_pyg._utils.arrays import training_matrix
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.config.text import SETTINGS_WITH_LABELS
 from cocge_pyg.core.space import checked_pairs, factor_names
 from cocge_pyg.data.cells import names_in
+from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.words.lookup import codes
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.evaluation.of_run import Evaluation, RunOnData
 from cocge_pyg.inference.predictor import Predictor
-from cocge_pyg.training.callbacks import EpochCallback
-from cocge_pyg.training.run import train
+from cocge_pyg.tasks.preparation import check_validation, untrained_checkpoint
+from cocge_pyg.training.callbacks import EpochCallback, EpochReport
+from cocge_pyg.training.fitting import Fitting
+from cocge_pyg.training.refitting import cross_validated, refit_task
+from cocge_pyg.utils.arrays import training_matrix
+from cocge_pyg.utils.distributed import Team, join_team
+
+
+class FittedPredictor(Predictor):
+    """What :func:`fit` returns.
+
+    Attributes:
+        evaluation: Its accuracy and its research figures on the test rows, as :func:`evaluate` gives them for a run.
+    """
+
+    evaluation: Evaluation
+
+
 
 
 def fit(
@@ -32,8 +50,8 @@ def fit(
     groups: Sequence[object] | None = None,
     callbacks: Sequence[EpochCallback] = (),
     **settings: Any,
-) -> Predictor:
-    """Train on feature vectors and their pairs of labels, and return the predictor. No file is left behind.
+) -> FittedPredictor:
+    """Train on feature vectors and their pairs of labels, and return the predictor. No file is written.
 
     It holds out some pairs to choose the epoch, and then trains on every row that ``splits`` does not hold out.
 
@@ -63,7 +81,7 @@ def fit(
     # By position: a pandas column would be indexed by its labels.
     split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))
     entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
-    given = Labels(Path.cwd(), Path.cwd(), entries, factors, form=config._label_form())
+    given = Labels(Path.cwd(), Path.cwd(), entries, factors, form=config.label_form())
     dataset = given.checked(from_program=True).dataset(config.seed_of_split)
     dataset = dataset.mapped(lambda split: replace(split, features=features[[int(row) for row in split.images]]))
     if vectors is None and not config.words:
@@ -72,9 +90,32 @@ def fit(
                 {name for pair in dataset.train.labels for cell in pair for name in names_in(cell, config.separator)}
             )
         )
-    with tempfile.TemporaryDirectory() as folder:
-        train(replace(dataset, vectors=vectors), folder, config, callbacks=callbacks)
-        return Predictor.load(folder, device=config.device)
+    with join_team(config.device) as team:
+        return _fitted(replace(dataset, vectors=vectors), config, team, callbacks)
+
+
+def _fitted(dataset: Dataset, config: Config, team: Team, callbacks: Sequence[EpochCallback]) -> FittedPredictor:
+    def reported(fitting: Fitting) -> Iterator[EpochReport]:
+        for report in fitting.epochs():
+            for callback in (fitting.log, *callbacks) if team.leads else ():
+                callback(report)
+            yield report
+
+    check_validation(dataset)
+    first, refitted = Fitting(untrained_checkpoint(dataset, config, team), dataset, team), None
+    first.fit_detector()
+    for report in reported(first):
+        if report.is_best:
+            kept = deepcopy(first.checkpoint)
+    if len(dataset.learnt_splits(config.refit)) > 1:
+        final = Fitting(*refit_task(first), team)
+        deque(reported(final), maxlen=0)
+        refitted = cross_validated(first, final)
+    job = RunOnData(kept, refitted, dataset, config, team)
+    evaluation = job.evaluate(job.default_split)
+    predictor = FittedPredictor(job.answering, device=config.device)
+    predictor.evaluation = evaluation
+    return predictor
 
 
 def _named(labels: Any) -> Any:

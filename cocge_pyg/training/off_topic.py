@@ -1,8 +1,8 @@
 """Fit a run's off-topic detector."""
 
 from cocge_pyg.nn.off_topic import OffTopicDetector
-from cocge_pyg.runs.inputs import ImageInputs, Inputs
-from cocge_pyg.runs.token_inputs import TokenInputs
+from cocge_pyg.tasks.inputs import ImageInputs, Inputs
+from cocge_pyg.tasks.token_inputs import TokenInputs
 
 _MOST_IMAGES = 1024
 

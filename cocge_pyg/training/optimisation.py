@@ -7,14 +7,14 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg._utils.progress import shown_steps
-from cocge_pyg._utils.seeding import derive_seed, seeded
-from cocge_pyg._utils.storage import load_optimizer, optimizer_tensors, section
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.batch_norm import share_batch_statistics
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.inputs import Inputs
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.tasks.inputs import Inputs
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.progress import shown_steps
+from cocge_pyg.utils.seeding import derive_seed, seeded
+from cocge_pyg.utils.storage import load_optimizer, optimizer_tensors, section
 
 _STEPS_BETWEEN_CHECKS = 50
 _PAIRS_IN_A_CHECK = 64

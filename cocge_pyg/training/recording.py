@@ -1,26 +1,22 @@
 """A fitting that writes each epoch to a folder, and so survives being killed."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg._utils.storage import Record, fingerprint, restoring
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.digests import digest_number, file_digest
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.folder import RunFolder
-from cocge_pyg.runs.inputs import split_inputs
-from cocge_pyg.training.callbacks import EpochCallback, EpochReport
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.tasks.inputs import split_inputs
+from cocge_pyg.training.callbacks import EpochCallback
 from cocge_pyg.training.fitting import Fitting
-from cocge_pyg.training.log_rows import FIGURES, as_of, fitted_calibration
 from cocge_pyg.training.resuming import State, save_state
-
-logger = logging.getLogger(__name__)
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.storage import fingerprint, restoring
 
 
 class Recording:
@@ -38,7 +34,7 @@ class Recording:
     ) -> None:
         self.folder, self.kept, self.team = folder, kept, team
         if state is not None and (backbone := checkpoint.backbone):  # A run goes on with the view it began with.
-            backbone.preprocessing = replace(backbone.preprocessing, crop_mode=state.record.get("crop_mode", "center"))
+            backbone.preprocessing = replace(backbone.preprocessing, crop_mode=state.record["crop_mode"])
         self.inputs_digest = _digest(checkpoint, dataset)
         if state is not None and state.record.get("inputs") != self.inputs_digest:
             raise CocgeError(
@@ -51,37 +47,32 @@ class Recording:
         self.schedule, self.history = self.fitting.schedule, self.fitting.history
         if state is not None:
             with restoring(folder.state):
-                self.fitting.restore(state.tensors, state.record["history"])
-                self.schedule.passed_over = state.record["passed_over"]
+                self.fitting.restore(*state)
 
     def finish(self, callbacks: Sequence[EpochCallback]) -> None:
         if self.history:  # A kill may have come between the state and the files that follow from it.
             self._publish()
             self._check_kept_model()
             self._recalibrate()
-        while not self.schedule.is_done():
-            self.fitting.run_epoch()
+        for report in self.fitting.epochs(self.folder.path):
             self._save_state()
             self._publish()
-            if self.team.leads:
-                self._report()
-                for callback in callbacks:
-                    callback(self._epoch_report())
+            for callback in (self.fitting.log, *callbacks) if self.team.leads else ():
+                callback(report)
 
     def _save_state(self) -> None:
-        checkpoint = self.fitting.checkpoint
-        record: Record = {"config": checkpoint.config.to_record(), "inputs": self.inputs_digest}
-        record |= {"history": self.history, "passed_over": self.schedule.passed_over}
+        checkpoint, (tensors, record) = self.fitting.checkpoint, self.fitting.state()
+        record |= {"config": checkpoint.config.to_record(), "inputs": self.inputs_digest}
         if checkpoint.backbone:
             record["crop_mode"] = checkpoint.backbone.preprocessing.crop_mode
         if self.team.leads:
-            save_state(self.folder, State(self.fitting.trainer.state(), record))
+            save_state(self.folder, State(tensors, record))
 
     def _publish(self) -> None:
         if self.kept and self.schedule.keeps_last():
             self.fitting.fit_detector()
             if self.team.leads:
-                as_of(self.history[-1], self.fitting.checkpoint).save(self.kept)
+                self.fitting.checkpoint.save(self.kept)
         if self.team.leads:
             self.folder.write_log(self.history)
 
@@ -97,8 +88,8 @@ class Recording:
 
     def _recalibrate(self) -> None:
         """Fit the kept model's probabilities again, if the run is resumed with another unseen share."""
-        fitting, best, share = self.fitting, self.schedule.best(), self.fitting.unseen_share()
-        if self.kept is None or share is None or share == best.get("unseen_share"):
+        fitting = self.fitting
+        if self.kept is None or fitting.unseen_share == fitting.checkpoint.unseen_share:
             return
         if self.team.size > 1:
             raise CocgeError("The unseen share of a resumed run cannot change under torchrun. Resume it once without.")
@@ -107,30 +98,12 @@ class Recording:
         contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
         # The backbone may have learnt on since the kept epoch.
         inputs = split_inputs(dataset, dataset.val, kept.backbone, fitting.config, self.team, fitting.progress)
-        best |= fitted_calibration(contest, inputs.all_features(), fitting.val_labels.to(self.team.device), share)
+        self.schedule.best().update(fitting.calibrate(contest, inputs.all_features()))
+        kept.calibration = fitting.checkpoint.calibration
         # The model first: after a kill, the state still asks for all of this again.
-        as_of(best, kept).save(self.kept)
+        kept.save(self.kept)
         self._save_state()
         self.folder.write_log(self.history)
-
-    def _epoch_report(self) -> EpochReport:
-        last = self.history[-1]
-        return EpochReport(
-            epoch=last["epoch"],
-            figures=dict(last),
-            model=self.fitting.model.eval(),
-            folder=self.folder.path,
-            is_best=self.schedule.keeps_last(),
-            is_last=self.schedule.is_done(),
-            is_refit=self.schedule.is_refit,
-        )
-
-    def _report(self) -> None:
-        last = self.history[-1]
-        figures = "  ".join(f"{name} {last[name]:.2f}" for name in FIGURES if last.get(name) is not None)
-        parts = [self.schedule.position(), f"loss {last['loss']:.4f}", figures and f"val {figures}"]
-        parts += [f"{last['seconds']:.1f} s", "(kept)" if figures and self.schedule.keeps_last() else ""]
-        logger.info("%s", "  ".join(filter(None, parts)))
 
 
 def _files(dataset: Dataset, split: Split) -> list[str]:

@@ -1,27 +1,22 @@
 """Train the model that answers on all labels, and measure and calibrate it with models that each lack a part."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg._utils.progress import shown_progress
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.evaluation.cross_validation import CrossValidation, Fold
 from cocge_pyg.evaluation.out_of_fold import deal_folds
-from cocge_pyg.inference.answering import calibrated, calibration_of
 from cocge_pyg.nn import Execution
-from cocge_pyg.runs.checkpoint import Checkpoint
-from cocge_pyg.runs.preparation import untrained_like
-from cocge_pyg.training.callbacks import EpochCallback
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.tasks.preparation import untrained_like
 from cocge_pyg.training.fitting import Fitting
-from cocge_pyg.training.log_rows import as_of
-from cocge_pyg.training.recording import Recording
-from cocge_pyg.training.resuming import saved_state
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.progress import shown_progress
 
 logger = logging.getLogger(__name__)
 
@@ -33,35 +28,25 @@ _ENOUGH_IMAGES = 4000
 _COSTLY_FOLDS = 5
 
 
-def refit(first: Recording, callbacks: Sequence[EpochCallback]) -> None:
-    """After the ``first`` training has chosen the number of epochs. The run's model is replaced last of all."""
-    folder, team, progress = first.folder, first.team, first.fitting.progress
-    validated = as_of(first.schedule.best(), first.fitting.checkpoint)
-    splits = first.fitting.dataset.learnt_splits(validated.config.refit)
-    dataset = first.fitting.dataset.merged(splits)
-    config = first.schedule.for_refit(len(dataset.train))
+def refit_task(first: Fitting) -> tuple[Checkpoint, Dataset]:
+    """The untrained model and its data, after the ``first`` training has chosen the number of epochs."""
+    dataset = first.dataset.merged(first.dataset.learnt_splits(first.config.refit))
     logger.info("Training the final model on all %s images.", f"{len(dataset.train):,}")
-    if team.leads:
-        folder.refit.path.mkdir(exist_ok=True)
-    state = saved_state(folder.refit, config, team)
-    recording = Recording(
-        untrained_like(validated, dataset, config), dataset, folder.refit, None, state, team, progress
-    )
-    recording.finish(callbacks)
-    final = recording.fitting
+    return untrained_like(first.checkpoint, dataset, first.schedule.for_refit(len(dataset.train))), dataset
+
+
+def cross_validated(first: Fitting, final: Fitting) -> tuple[Checkpoint, CrossValidation]:
+    """The ``final`` model, calibrated and with the run's own settings, and the answers that measure it."""
     final.fit_detector()
-    folds, share = list(_judged_folds(validated, final, config)), final.unseen_share()
-    if team.leads:
-        assert share is not None
-        measured = CrossValidation.of(folds, splits, share, calibration_of(validated))
-        measured.save(folder.cross_validation)
-        calibrated(
-            replace(final.checkpoint, config=validated.config, epoch=len(final.history)), measured.calibration
-        ).save(folder.model)
+    folds, splits = list(_judged_folds(first.checkpoint, final)), first.dataset.learnt_splits(first.config.refit)
+    measured = CrossValidation.of(folds, splits, final.unseen_share, first.checkpoint.calibration)
+    checkpoint = replace(final.checkpoint, config=first.config)
+    checkpoint.calibration = measured.calibration
+    return checkpoint, measured
 
 
-def _judged_folds(validated: Checkpoint, final: Fitting, config: Config) -> Iterator[Fold]:
-    dataset, team = final.dataset, final.team
+def _judged_folds(validated: Checkpoint, final: Fitting) -> Iterator[Fold]:
+    dataset, config, team = final.dataset, final.config, final.team
     parts = _parts(dataset, config)
     everything = dataset.train
     if len(parts) > 1:
@@ -70,17 +55,16 @@ def _judged_folds(validated: Checkpoint, final: Fitting, config: Config) -> Iter
     logger.info("Measuring its accuracy with %s that each lack a part of the images.", f"{len(parts)} models")
     with shown_progress("cross-validation", epochs, "epoch", bar=final.progress) as advance:
         for absent in parts:
-            rest = replace(dataset, train=everything._rows((~absent).nonzero()[:, 0].tolist(), dataset.separator))
+            rest = replace(dataset, train=everything.subset((~absent).nonzero()[:, 0].tolist(), dataset.separator))
             fitting = Fitting(untrained_like(validated, rest, config), rest, team)
-            while not fitting.schedule.is_done():
-                fitting.run_epoch()
+            for _ in fitting.epochs():
                 advance(1)
             fitting.fit_detector()
             rows = [row for row in absent.nonzero()[:, 0].tolist() if all(everything.labels[row])]
-            judged = everything._rows(rows, dataset.separator)
+            judged = everything.subset(rows, dataset.separator)
             features = fitting.inputs(judged, config).all_features().to(team.device)
-            fitting.model.execution = Execution(team=Team(device=team.device))  # The leader judges alone.
-            labels = dataset._encoded(judged, fitting.model.space).to(team.device)
+            fitting.model.execution = Execution(team=Team(device=team.device))  # Each process judges alone.
+            labels = dataset.encoded(judged, fitting.model.space).to(team.device)
             yield Fold(replace(fitting.checkpoint, backbone=None), judged.images, features, labels)
 
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg._utils.storage import Record, pack, restoring, unpack, write_atomically
+from cocge_pyg import migrations
 from cocge_pyg.config.settings import PLACES, Config
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.training.schedule import Schedule
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.storage import Record, pack, restoring, unpack, write_atomically
 
 _KIND, _VERSION = "cocge training state", 3
 # These say when to stop, where files lie and how to compute, but not what.
@@ -37,10 +38,8 @@ def saved_state(folder: RunFolder, config: Config, team: Team) -> State | None:
     tensors, record = unpack(saved, source=path, kind=_KIND, version=_VERSION)
     with restoring(path):
         old, new = Config.from_record(record["config"]).to_dict(), config.to_dict()
-        schedule = Schedule(config, history=record["history"])
-        free = _FREE if schedule.tuned_epochs else _FREE | _FREE_UNTIL_TUNING
-        # Before version 3, the first tuned epoch replaced the frozen model, however good that was.
-        record.setdefault("passed_over", schedule.first_epochs if schedule.tuned_epochs else 0)
+        record = migrations.training_state(record)
+        free = _FREE if Schedule(config, history=record["history"]).tuned_epochs else _FREE | _FREE_UNTIL_TUNING
     for name in new:
         if name not in free and old.get(name) != new[name]:
             raise CocgeError(

@@ -8,24 +8,25 @@ from pathlib import Path
 
 import torch
 
-from cocge_pyg._utils.devices import choose_device
-from cocge_pyg._utils.distributed import Team, join_team
-from cocge_pyg._utils.seeding import derive_seed
-from cocge_pyg._utils.storage import Record
 from cocge_pyg.config.settings import OWN_DATA_PRESET, PLACES, Config, for_own_labels, with_model_of
-from cocge_pyg.data.dataset import NO_VALIDATION, Dataset
+from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.photos import photos_of
 from cocge_pyg.data.sources import DataSource, is_benchmark
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.deployed import DeployedAccuracy
 from cocge_pyg.evaluation.of_run import RunOnData
-from cocge_pyg.runs.folder import RunFolder
-from cocge_pyg.runs.preparation import untrained_checkpoint
-from cocge_pyg.runs.reading import open_dataset
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.tasks.preparation import check_validation, untrained_checkpoint
+from cocge_pyg.tasks.reading import open_dataset
 from cocge_pyg.training.callbacks import EpochCallback
+from cocge_pyg.training.fitting import Fitting
 from cocge_pyg.training.recording import Recording
-from cocge_pyg.training.refitting import refit
+from cocge_pyg.training.refitting import cross_validated, refit_task
 from cocge_pyg.training.resuming import saved_state
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team, join_team
+from cocge_pyg.utils.seeding import derive_seed
+from cocge_pyg.utils.storage import Record
 
 logger = logging.getLogger(__name__)
 
@@ -78,8 +79,7 @@ def train(
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.
     dataset = open_dataset(data, config, resumed=folder if resume else None)
-    if len(dataset.val) == 0:
-        raise CocgeError(f"{dataset.source}: {NO_VALIDATION}")
+    check_validation(dataset)
     if dataset.own:
         logger.info("%s", "\n".join(dataset.describe_splits()))
     if isinstance(data, Dataset) and data.own and dataset.train.features is None:  # A program may have changed it.
@@ -100,13 +100,13 @@ def train(
         elif config.tune_blocks and not best["tuned"]:
             logger.info("Tuning did not do better on validation data, so the frozen epoch %s is kept.", best["epoch"])
         if refits and not team.stack(torch.tensor(int(folder.result.exists())))[0]:
-            refit(first, callbacks)
+            _refit(first.fitting, folder, callbacks)
         accuracy = None
         if team.leads:
             kept = {name: value for name, value in best.items() if name != "seconds"}
             folder.finish({"split": "val", "world": config.world, "epochs_trained": len(first.history), **kept})
             if dataset.own:
-                accuracy = RunOnData(folder.path, dataset, Team(device=team.device), progress).accuracy()
+                accuracy = RunOnData.of(folder.path, dataset, Team(device=team.device), progress).accuracy()
         return TrainingResult(folder=folder.path, history=first.history, best=best, accuracy=accuracy)
 
 
@@ -127,6 +127,20 @@ def _started(
     if team.leads:
         folder.describe(config, dataset, first.fitting.checkpoint.word_sources)
     return first
+
+
+def _refit(first: Fitting, folder: RunFolder, callbacks: Sequence[EpochCallback]) -> None:
+    """The run's model is replaced last of all."""
+    (untrained, dataset), team = refit_task(first), first.team
+    if team.leads:
+        folder.refit.path.mkdir(exist_ok=True)
+    state = saved_state(folder.refit, untrained.config, team)
+    final = Recording(untrained, dataset, folder.refit, None, state, team, first.progress)
+    final.finish(callbacks)
+    checkpoint, measured = cross_validated(first, final.fitting)
+    if team.leads:
+        measured.save(folder.cross_validation)
+        checkpoint.save(folder.model)
 
 
 def default_preset(data: DataSource) -> str | None:

@@ -3,13 +3,17 @@
 import math
 from dataclasses import dataclass, field
 
-from cocge_pyg._utils.storage import Record
 from cocge_pyg.config.settings import Config
-from cocge_pyg.training.log_rows import merit
+from cocge_pyg.utils.storage import Record
 
 # On few images an epoch is a step or two, and a small validation set often keeps one that has hardly learnt.
 _LEAST_STEPS = 300
 _HALVINGS = 4
+
+
+def merit(row: Record) -> tuple[float, float]:
+    """Seen accuracy breaks ties, which matters where no unseen pair is ever right and the AUC stays 0."""
+    return row["criterion"], row["seen_only"] or 0
 
 
 @dataclass

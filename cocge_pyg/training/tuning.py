@@ -5,10 +5,10 @@ import math
 import torch
 from torch import nn
 
-from cocge_pyg._utils.distributed import Team
-from cocge_pyg.backbones._blocks import LastBlocks
-from cocge_pyg.runs.checkpoint import Checkpoint
+from cocge_pyg.encoders.blocks import LastBlocks
+from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.distributed import Team
 
 _WARM_UP = 0.15
 _WEIGHT_DECAY = 0.01

@@ -12,12 +12,12 @@ import pytest
 import torch
 
 from cocge_pyg import CocgeError
-from cocge_pyg.backbones.features import extract_features
 from cocge_pyg.captioning import CaptionConfig, Describer, evaluate_captions, metrics, sizing, train_captioner
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import CaptionSplit
 from cocge_pyg.captioning.decoding import FAULT_COST
 from cocge_pyg.captioning.runs import CaptionFolder
+from cocge_pyg.encoders.features import extract_features
 
 pytest.importorskip("pycocoevalcap")
 

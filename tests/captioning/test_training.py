@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from cocge_pyg import CocgeError
-from cocge_pyg.backbones import load_backbone
 from cocge_pyg.captioning import stages, train_captioner, training
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.data import read_captions
 from cocge_pyg.captioning.regions import RegionBackbone
+from cocge_pyg.encoders import load_backbone
 
 
 def same(first, second):

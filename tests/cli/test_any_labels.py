@@ -10,7 +10,7 @@ import pytest
 
 from cocge_pyg import Config, Predictor, evaluate_labels, export_onnx, inspect_data, train
 from cocge_pyg.datasets import load_splits
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 
 FORM = ["--factors", "colour,shape,tone", "--partial", "--separator", "|"]
 SETTINGS = {"factors": "colour,shape,tone", "partial": True, "separator": "|", "backbone": "small-cnn"}

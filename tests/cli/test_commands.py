@@ -8,7 +8,7 @@ import torch
 
 from cocge_pyg import CompositionMetric
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import QUICK_FLAGS, run_python
 
 FIGURES = ("auc", "best_hm", "best_seen", "best_unseen")

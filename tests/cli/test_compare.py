@@ -7,7 +7,7 @@ import pytest
 
 from cocge_pyg import evaluate
 from cocge_pyg.cli import main
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import QUICK_FLAGS
 
 FLAGS = [*QUICK_FLAGS, "--epochs", "2", "--set", "lr=1e-3"]

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from cocge_pyg import Predictor, evaluate, evaluate_labels
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 
 
 def table(path, rows):

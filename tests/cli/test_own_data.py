@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from cocge_pyg import Predictor
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import QUICK_FLAGS
 
 COLUMNS = ["--columns", "file,colour,shape"]

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 from torchvision import transforms
 
 from cocge_pyg import CocgeError
-from cocge_pyg.data.images import Preprocessing, each_image, is_ordinary_file, load_image, pixel_batches
+from cocge_pyg.data.images import each_image, is_ordinary_file, load_image, pixel_batches
+from cocge_pyg.data.views import Preprocessing
 from tests.data.photos import SRGB, SWAPPED, exif
 
 

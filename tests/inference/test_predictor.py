@@ -5,11 +5,11 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, Predictor, evaluate, fit, train
-from cocge_pyg.backbones.features import extract_features
+from cocge_pyg.encoders.features import extract_features
 from cocge_pyg.inference.calibration import fit_temperature
 from cocge_pyg.inference.queries import parse_query
 from cocge_pyg.models import list_models
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import FEATURES, make_model, make_space, quick_config
 from tests.models.test_contract import narrow
 

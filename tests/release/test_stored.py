@@ -13,10 +13,10 @@ import safetensors
 import safetensors.torch
 
 from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, train, write_report
-from cocge_pyg.backbones import _tokens, features
 from cocge_pyg.captioning import CaptionConfig, score_survey, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.encoders import features, tokens
+from cocge_pyg.store.folder import RunFolder
 from tests.release.stored import ARCHIVES, RUNS, captions, model_behaviour, photos, predictions
 
 RESUME = "train frozen/data/labels.csv --out frozen --resume"
@@ -95,7 +95,7 @@ def test_a_run_goes_on(run, expected):
 def test_a_tuned_run_goes_on_from_its_cached_tokens(expected, monkeypatch):
     if "tuned" not in expected:
         pytest.skip("that release had no tuning")
-    monkeypatch.setattr(_tokens, "extract_features", lambda *_, **__: pytest.fail("extracted again"))
+    monkeypatch.setattr(tokens, "extract_features", lambda *_, **__: pytest.fail("extracted again"))
     history = train("tuned/data/labels.csv", "tuned", resume=True).history
     assert [row["tuned"] for row in history] == [0] * 8 + [1, 1]
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from cocge_pyg import Checkpoint, Predictor, evaluate, fit, train
 from cocge_pyg.nn.off_topic import OffTopicDetector
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import quick_config
 
 NOISE = 255 * np.random.default_rng(0).integers(2, size=(32, 32, 3), dtype=np.uint8)

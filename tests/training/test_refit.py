@@ -11,7 +11,7 @@ from cocge_pyg import CocgeError, Config, Predictor, evaluate, evaluate_labels, 
 from cocge_pyg.datasets import load_splits
 from cocge_pyg.evaluation.cross_validation import CrossValidation, Fold
 from cocge_pyg.inference.answering import calibration_of
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
 from tests.helpers import quick_config
 
 CONFIG = Config.create("best", columns="file,colour,shape", backbone="small-cnn", epochs=4, width=32, device="cpu")

@@ -11,10 +11,10 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, evaluate, train
-from cocge_pyg._utils import progress
 from cocge_pyg.data.benchmark import METADATA, PAIR_FOLDER
 from cocge_pyg.nn.memory import check_memory
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils import progress
 from tests.helpers import QUICK_FLAGS, figures, make_model, make_space, quick_config
 
 SETTINGS = [{}, {"world": "closed"}, {"finetune": True}, {"negatives": 4, "hard_mask": True}, {"dropout_on": "nodes"}]

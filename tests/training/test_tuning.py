@@ -8,12 +8,12 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, export_onnx, train
-from cocge_pyg.backbones import load_backbone
-from cocge_pyg.backbones.features import extract_features
 from cocge_pyg.datasets import FeatureDataset
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.encoders import load_backbone
+from cocge_pyg.encoders.features import extract_features
+from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.training.schedule import Schedule
-from tests.backbones.test_transformers import saved
+from tests.encoders.test_transformers import saved
 from tests.helpers import figures
 
 

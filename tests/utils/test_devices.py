@@ -8,9 +8,9 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cocge_pyg import Checkpoint, CocgeError, train
-from cocge_pyg._utils.devices import choose_device
-from cocge_pyg._utils.distributed import Team
 from cocge_pyg.training.optimisation import Trainer
+from cocge_pyg.utils.devices import choose_device
+from cocge_pyg.utils.distributed import Team
 from tests.helpers import FEATURES, loss_and_gradients, make_batch, make_model, make_space, quick_config
 
 STEPS = [{}, {"negatives": 9}, {"memory_budget_mib": 0}, {"precision": "float16"}, {"dropout_on": "nodes"}]

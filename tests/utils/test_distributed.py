@@ -11,8 +11,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg._utils.distributed import ALONE, PeerLostError, Team
-from cocge_pyg.runs.folder import RunFolder
+from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.distributed import ALONE, PeerLostError, Team
 from tests import team_job
 from tests.helpers import QUICK_FLAGS, figures, run_python
 

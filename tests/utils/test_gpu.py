@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from cocge_pyg import Execution, evaluate, evaluate_model, train
-from cocge_pyg._utils.devices import choose_device
+from cocge_pyg.utils.devices import choose_device
 from tests.helpers import loss_and_gradients, make_batch, make_model, make_space, quick_config
 from tests.utils.test_devices import STEPS, warm_step
 

@@ -9,13 +9,13 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.backbones.test_transformers import saved
+from tests.encoders.test_transformers import saved
 from tests.helpers import run_python
 
 JOB = """
 import json, threading, transformers.modeling_utils
 from cocge_pyg import CocgeError
-from cocge_pyg.backbones import load_backbone
+from cocge_pyg.encoders import load_backbone
 from cocge_pyg.data.words.text_encoders import TextEncoder
 
 found = {"conversions": []}

@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 from cocge_pyg import Checkpoint, CocgeError
-from cocge_pyg._utils.storage import FileInUseError, read_json, unpack, write_atomically
 from cocge_pyg.models import CoCGE
+from cocge_pyg.utils.storage import FileInUseError, read_json, unpack, write_atomically
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cocge_pyg._utils.hub import complete_model, known_failure, quiet_transformers
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.utils.hub import complete_model, known_failure, quiet_transformers
 
 _TOWERS = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
 

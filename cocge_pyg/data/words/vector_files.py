@@ -10,10 +10,10 @@ from typing import IO, cast
 
 import numpy as np
 
-from cocge_pyg._utils.file_kinds import wrong_kind
 from cocge_pyg.data.text import clean_name, encoding_of
 from cocge_pyg.data.words.fasttext import is_fasttext_model, read_fasttext_model
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.utils.file_kinds import wrong_kind
 
 Table = dict[str, np.ndarray]
 

@@ -1,5 +1,0 @@
-"""Image encoders by name or folder, each with the preprocessing that its weights expect."""
-
-from cocge_pyg.backbones.backbone import Backbone, load_backbone
-
-__all__ = ["Backbone", "load_backbone"]

@@ -1,0 +1,1 @@
+"""From data and settings to what a model trains on."""

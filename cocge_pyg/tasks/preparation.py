@@ -1,0 +1,117 @@
+"""From a data set and settings to an untrained model, with the quick checks before any download."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from cocge_pyg.config.settings import Config
+from cocge_pyg.core.space import CompositionSpace, space_of
+from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
+from cocge_pyg.encoders import Backbone, load_backbone
+from cocge_pyg.encoders.onnx_graph import require_onnx
+from cocge_pyg.errors import CocgeError
+from cocge_pyg.models.registry import takes_any_labels
+from cocge_pyg.nn.memory import check_memory
+from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.tasks.inputs import check_images_exist
+from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.seeding import derive_seed, seeded
+
+logger = logging.getLogger(__name__)
+
+
+def configured_backbone(config: Config) -> Backbone:
+    if config.extraction == "int8":
+        if config.finetune:
+            raise CocgeError("A backbone cannot learn in int8. Leave out --finetune, or set extraction=exact.")
+        require_onnx("extraction=int8")
+    return load_backbone(
+        config.backbone,
+        preprocessing=config.preprocessing,
+        image_size=config.image_size,
+        pooled_layers=config.pooled_layers,
+        extraction=config.extraction,
+    )
+
+
+def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tuple[Tensor, list[str]]:
+    """The states' and then the objects' vectors ``[S + O, F]``, and where they came from."""
+    names = [name for side in space.names for name in side]
+    sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
+    logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
+    if dataset.vectors is not None:
+        return given_vectors(names, dataset.vectors), sources
+    return word_vectors(names, sources, aliases=config.aliases), sources
+
+
+def check_validation(dataset: Dataset) -> None:
+    if len(dataset.val) == 0:
+        raise CocgeError(
+            f"{dataset.source}: no image can be held out for validation. "
+            "Add fully labelled images, use smaller groups, or give a split."
+        )
+
+
+def check_model_fits(dataset: Dataset, config: Config) -> None:
+    """Refuse more factors, gaps or sets of names where the model or a setting cannot take them."""
+    unusual = dataset.beyond_pairs(dataset.merged(dataset.learnt_splits(config.refit)).train)
+    if unusual and not takes_any_labels(config.model):
+        raise CocgeError(
+            f"The model {config.model} takes exactly one state and one object for each image, and these labels have "
+            f"{unusual}. Use --model cocge-prior."
+        )
+    if unusual and config.options.get("graph_weight"):
+        raise CocgeError(f"The setting graph_weight cannot take labels that have {unusual}. Leave it out.")
+    if config.hard_mask and (unusual := dataset.beyond_pairs(dataset.val)):
+        raise CocgeError(f"A hard mask cannot be chosen on labels that have {unusual}. Set hard_mask=false.")
+    if config.world == "closed" and len(dataset.factors) > 2:
+        raise CocgeError(f"The closed world takes two factors, and there are {len(dataset.factors)}. Use the open one.")
+
+
+def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:
+    for shares, setting in (config.finetune, "batch_size"), (config.tune_blocks, "tune_batch_size"):
+        if shares and min(size := getattr(config, setting), len(dataset.train)) < team.size:
+            raise CocgeError(f"A batch of {size} cannot be split over {team.size} processes. Raise {setting}.")
+    check_model_fits(dataset, config)
+    space = dataset.space(config.world)
+    check_memory(space, team.device)
+    config.knowledge().check((dataset.merged() if dataset.own or config.refit else dataset).space(config.world))
+    if dataset.train.features is None:
+        check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
+    elif config.finetune:
+        raise CocgeError("Given features have no backbone to fine-tune. Leave out --finetune.")
+    elif config.tune_blocks:
+        raise CocgeError("Given features have no backbone to tune. Use --tune-blocks 0.")
+
+    words, sources = read_words(dataset, space, config)
+    if dataset.train.features is None:
+        backbone = configured_backbone(config)
+        width = backbone.width
+    else:
+        backbone, width = None, dataset.train.features.shape[1]
+    checkpoint = _seeded_checkpoint(config, space, words, width, backbone)
+    lasting = tuple(str(Path(source).resolve()) if Path(source).exists() else source for source in sources)
+    return replace(checkpoint, factors=dataset.factors, word_sources=lasting)
+
+
+def untrained_like(other: Checkpoint, dataset: Dataset, config: Config) -> Checkpoint:
+    """With the names, the words and the hard mask of ``other``, for the training pairs of ``dataset``."""
+    backbone = other.backbone
+    if backbone is not None and (other.config.finetune or other.config.tune_blocks):
+        view, backbone = backbone.preprocessing, configured_backbone(config)
+        backbone.preprocessing = view
+    listed = None if config.world == "open" else dataset.val.pairs + dataset.test.pairs
+    space = space_of(other.space.names, dataset.train.pairs, listed)
+    checkpoint = _seeded_checkpoint(config, space, other.words, other.feature_dim, backbone)
+    return replace(checkpoint, factors=other.factors, word_sources=other.word_sources, threshold=other.threshold)
+
+
+def _seeded_checkpoint(
+    config: Config, space: CompositionSpace, words: Tensor, width: int, backbone: Backbone | None
+) -> Checkpoint:
+    with seeded(derive_seed(config.seed, "weights"), torch.device("cpu")):
+        return Checkpoint.untrained(config, space, words, width, backbone)
