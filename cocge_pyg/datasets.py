@@ -16,7 +16,7 @@ from cocge_pyg.data.demo import draw_demo
 from cocge_pyg.data.images import load_image
 from cocge_pyg.data.sources import DataSource
 from cocge_pyg.evaluation.of_run import RunOnData
-from cocge_pyg.inference.answering import candidate_mask
+from cocge_pyg.inference.answering import candidates_for
 from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
 from cocge_pyg.tasks.preparation import configured_backbone, read_words
 from cocge_pyg.tasks.reading import open_dataset
@@ -56,7 +56,8 @@ def load_word_vectors(data: DataSource, config: Config | None = None) -> tuple[T
 class _LabelledSplit(torch.utils.data.Dataset[tuple[Any, Tensor]]):
     def _describe(self, splits: Splits, split: Split, space: CompositionSpace, world: World) -> None:
         self.space, self.labels, self.paths = space, splits.encoded(split, space), splits.paths(split)
-        self.candidates = candidate_mask(space, split, world)
+        is_unbounded = world == "open" and space.shape[2:]
+        self.candidates = None if is_unbounded else candidates_for(space, split, world).mask()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -77,7 +78,7 @@ class ImageDataset(_LabelledSplit):
         labels: ``[N]`` pair ids. If any label has a gap or several names, they are ``[N, F, M]``: the indices of each
             factor's true names, filled up with -1.
         candidates: ``[S * O]`` bool, the pairs that compete when this split is evaluated. With three or more
-            factors it is ``None``, since all compete.
+            factors in the open world it is ``None``, since all compete.
         paths: The image files.
     """
 

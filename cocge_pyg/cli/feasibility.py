@@ -13,8 +13,8 @@ logger = logging.getLogger(__name__)
 
 _NEUTRAL = (
     "The labels are too few, or too irregular, to tell which unseen pairs are plausible, so all have the feasibility 0."
+    " If you know that some cannot occur, train with the setting impossible."
 )
-_CURE_FOR_TWO_FACTORS = " If you know better, train with the settings prior or impossible."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +34,8 @@ def run(args: argparse.Namespace) -> None:
     rho = predictor.feasibility_between(*factors)
     # The user's own impossible pairs, at -1, tell nothing of the others.
     is_neutral = feasibility_is_neutral(space, rho * (rho != -1))
-    remark = _NEUTRAL + (_CURE_FOR_TWO_FACTORS if len(predictor.factors) == 2 else "")
     if is_neutral and (args.csv or args.json):
-        logger.warning(remark)
+        logger.warning(_NEUTRAL)
     if args.csv:
         rows = ([state, *(f"{v:.4f}" for v in row)] for state, row in zip(space.states, rho.tolist(), strict=True))
         show(csv_text([[" / ".join(factors), *space.objects], *rows]).rstrip("\n"))
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         show(json.dumps(ends | {"neutral": is_neutral}))
     elif is_neutral:
-        show(remark)
+        show(_NEUTRAL)
     elif not ends["most"]:
         show("Training showed every pair, so none is left to judge.")
     else:

@@ -1,6 +1,7 @@
 """Label images with a trained run."""
 
 import argparse
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -44,6 +45,7 @@ def add_predictor_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="NAME",
             help=f"add a {side} without training; repeatable",
         )
+    parser.add_argument("--new", action="append", default=[], metavar="FACTOR=NAME", help="the same for any factor")
     parser.add_argument(
         "--words", action="append", default=[], help="where the run's word vectors are now, for new names"
     )
@@ -54,8 +56,13 @@ def load_predictor(args: argparse.Namespace) -> "Predictor":
     from cocge_pyg.inference.predictor import Predictor
 
     predictor = Predictor.load(args.run, device=args.device, unseen_share=getattr(args, "unseen_share", None))
-    if args.new_state or args.new_object:
-        return predictor.extended(states=args.new_state, objects=args.new_object, words=args.words)
+    names = defaultdict(list)
+    for factor, _, name in (text.partition("=") for text in args.new):
+        if not name:
+            raise CocgeError(f"--new {factor} has no name. Write it like --new gender=kids.")
+        names[factor].append(name)
+    if args.new_state or args.new_object or names:
+        return predictor.extended(states=args.new_state, objects=args.new_object, names=names, words=args.words)
     if args.words:
         raise CocgeError("--words is only for new names. Add --new-state or --new-object, or leave it out.")
     return predictor

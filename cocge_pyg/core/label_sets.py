@@ -24,8 +24,12 @@ def encode_sets(space: CompositionSpace, rows: Sequence[Sequence[Sequence[str]]]
     return labels
 
 
+def are_plain(labels: Tensor) -> bool:
+    return labels.dim() != 3
+
+
 def as_sets(space: CompositionSpace, labels: Tensor) -> Tensor:
-    return labels if labels.dim() == 3 else torch.stack(space.factorize(labels), dim=1)[..., None]
+    return torch.stack(space.factorize(labels), dim=1)[..., None] if are_plain(labels) else labels
 
 
 def allowed_names(space: CompositionSpace, labels: Tensor) -> list[Tensor]:
@@ -46,7 +50,7 @@ def true_names(space: CompositionSpace, labels: Tensor, ids: Tensor) -> Tensor:
 def true_pairs(space: CompositionSpace, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The sample ``[T]`` and the id ``[T]`` of every true pair. A sample with a gap has none."""
     rows = torch.arange(len(labels), device=labels.device)
-    if labels.dim() == 1:
+    if are_plain(labels):
         return rows, labels
     ids = torch.zeros_like(rows)
     for size, indices in zip(space.shape, labels.unbind(dim=1), strict=True):
@@ -58,5 +62,5 @@ def true_pairs(space: CompositionSpace, labels: Tensor) -> tuple[Tensor, Tensor]
 def shows_seen_pair(space: CompositionSpace, labels: Tensor) -> Tensor:
     """``[N]`` bool: whether any of a sample's true pairs is seen."""
     rows, ids = true_pairs(space, labels)
-    found = rows[torch.isin(ids, space.seen_ids.to(ids.device))]
+    found = rows[space.is_seen(ids)]
     return labels.new_zeros(len(labels), dtype=torch.bool).index_fill_(0, found, True)

@@ -1,7 +1,6 @@
 """Sums and maxima over a whole grid, for scores of the form ``a[s] + b[o] + prior[s, o]``."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -15,16 +14,6 @@ _TRUSTED_ERROR = 1e-6
 _FIRST_LINES, _BLOCK_SCORES = 4, 2**20
 # For a few samples, a round's overhead costs as much as reading this many scores.
 _FIRST_SCORES = 2**16
-
-
-def separable_scorer(by_state: Tensor, by_object: Tensor, prior: Tensor) -> Callable[[Tensor], Tensor]:
-    """The definition: from ``[B, S]``, ``[B, O]`` and ``[S, O]``, a map from pair ids ``[T]`` to scores ``[B, T]``."""
-
-    def score(ids: Tensor) -> Tensor:
-        states, objects = (names.expand(len(by_state), -1) for names in (ids // prior.shape[1], ids % prior.shape[1]))
-        return by_state.gather(1, states) + by_object.gather(1, objects) + prior.take(ids)
-
-    return score
 
 
 class GridSoftmax:

@@ -24,7 +24,7 @@ class CompositionSpace:
     ids, so they mean the same in the open and in the closed world.
 
     With ``further`` factors, a pair is a combination of one name from each, and its id goes on in the same way:
-    ``(state * O + object) * T + third``. Only the default model takes such a space.
+    ``(state * O + object) * T + third``. Only a model with ``takes_any_labels`` takes such a space.
 
     Most programs build one with :meth:`from_pairs`.
 
@@ -118,6 +118,19 @@ class CompositionSpace:
         """A ``[S * O]`` bool mask that is true at the pair ids ``ids``, on their device."""
         return torch.zeros(self._formable_size(), dtype=torch.bool, device=ids.device).index_fill_(0, ids, True)
 
+    def is_seen(self, ids: Tensor) -> Tensor:
+        """Whether training shows each of the pairs ``ids``. Unlike ``seen_mask``, this forms no grid."""
+        return contains(self.seen_ids, ids)
+
+    def cells(self, names: Sequence[int | None]) -> Tensor:
+        """The ascending ids of all pairs with these ``names``: an index for each factor, or ``None`` for any."""
+        sides = [
+            range(size) if name is None else range(name, name + 1) for name, size in zip(names, self.shape, strict=True)
+        ]
+        self._formable_size(math.prod(map(len, sides)))
+        grids = torch.meshgrid([torch.arange(side.start, side.stop) for side in sides], indexing="ij")
+        return self.combine(grids).flatten()
+
     def encode(self, pairs: Iterable[Pair]) -> Tensor:
         """The ids ``[N]`` of ``pairs``, which are ``(state, object)`` names."""
         named = checked_pairs(pairs, len(self.names))
@@ -143,7 +156,7 @@ class CompositionSpace:
         """The space as plain lists, ready for JSON."""
         listed = None if self._listed is None else self._listed.tolist()
         record = {"states": [*self.states], "objects": [*self.objects], "seen": self.seen_ids.tolist(), "pairs": listed}
-        return record | ({"further": [*map(list, self.names[2:])]} if len(self.names) > 2 else {})
+        return record | ({"further": further} if (further := [*map(list, self.names[2:])]) else {})
 
     @classmethod
     def from_dict(cls, record: dict[str, Any]) -> "CompositionSpace":
@@ -176,8 +189,8 @@ class CompositionSpace:
         seen = self.factorize(self.seen_ids)
         return CompositionSpace(self.names[first], self.names[second], seen[first] * self.shape[second] + seen[second])
 
-    def _formable_size(self) -> int:
-        if self.grid_size > MAX_PAIRS:
+    def _formable_size(self, part: int | None = None) -> int:
+        if (part or self.grid_size) > MAX_PAIRS:
             raise CocgeError(f"A grid of {describe_grid(self)} cannot be formed. Use evaluate_model or a Predictor.")
         return self.grid_size
 
@@ -199,11 +212,18 @@ class CompositionSpace:
         return hash(self.names)
 
     def __repr__(self) -> str:
-        further = f"further={self.shape[2:]}, " if len(self.names) > 2 else ""
+        further = f"further={self.shape[2:]}, " if self.shape[2:] else ""
         return (
             f"CompositionSpace(states={len(self.states)}, objects={len(self.objects)}, {further}"
             f"seen={len(self.seen_ids)}, pairs={self.num_pairs}, world={'open' if self.is_open else 'closed'!r})"
         )
+
+
+def contains(ascending: Tensor, ids: Tensor) -> Tensor:
+    """As ``torch.isin(ids, ascending)``, without sorting anything."""
+    if len(ascending := ascending.to(ids.device)) == 0:
+        return torch.zeros_like(ids, dtype=torch.bool)
+    return ascending[torch.searchsorted(ascending, ids.contiguous()).clamp_(max=len(ascending) - 1)] == ids
 
 
 def space_of(names: Sequence[Sequence[str]], seen: Iterable[Pair], unseen: Iterable[Pair] | None) -> CompositionSpace:

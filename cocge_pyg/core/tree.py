@@ -21,12 +21,15 @@ class Link(NamedTuple):
 class PriorTree:
     """A combination's score is the sum of its names' logits and of the links' terms. The grid is never formed.
 
-    Factor 0 is the root, and a link comes after the one that leads to its parent. ``logits`` are ``[B, names]`` for
-    each factor, and -inf rules a name out.
+    ``logits`` are ``[B, names]`` for each factor, and -inf rules a name out.
+
+    Args:
+        links: ``(parent, child, term)`` for each factor but 0, which is the root. A link comes after the one that leads
+            to its parent. With two factors it is ``[(0, 1, prior)]``, where ``prior`` is ``[S, O]``.
     """
 
-    def __init__(self, links: Sequence[Link]) -> None:
-        self.links = list(links)
+    def __init__(self, links: Sequence[tuple[int, int, Tensor]]) -> None:
+        self.links = [Link(*link) for link in links]
 
     @classmethod
     def of(cls, joints: Mapping[tuple[int, int], Tensor], edges: Sequence[Sequence[int]]) -> "PriorTree":

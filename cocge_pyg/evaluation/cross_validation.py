@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -9,12 +10,11 @@ from torch import Tensor
 
 from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.label_sets import shows_seen_pair, true_names
-from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Prediction
 from cocge_pyg.inference.assembly import choices
-from cocge_pyg.inference.calibration import fit_calibration, fit_confidence
+from cocge_pyg.inference.calibration import Trial, fit_calibration, fit_confidence
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.utils.storage import pack, restoring, unpack, write_atomically
 
@@ -61,15 +61,16 @@ class CrossValidation:
     ) -> "CrossValidation":
         """Calibrate the folds' models together, and take their answers. See :func:`fit_calibration`."""
         contests = [(fold, Contest.deployed(fold.checkpoint)) for fold in folds]
-        fit = fit_calibration([contest.trial(fold.features, fold.labels) for fold, contest in contests], share, earlier)
+        trials = [Trial.of(contest.model, contest.candidates, fold.features, fold.labels) for fold, contest in contests]
+        fit = fit_calibration(trials, share, earlier)
         batches = [
-            (contest.search, part) for fold, contest in contests for part in fold.features.split(_IMAGES_AT_ONCE)
+            (c.model.scores(part), c.candidates) for f, c in contests for part in f.features.split(_IMAGES_AT_ONCE)
         ]
-        best = zip(*(search.best(part, _KEPT_ANSWERS) for search, part in batches), strict=True)
+        best = zip(*(batch.best(_KEPT_ANSWERS, candidates) for batch, candidates in batches), strict=True)
         scores, ids = (torch.cat(parts).cpu() for parts in best)
         firsts = zip(folds, ids[..., 0].split([len(fold.images) for fold in folds]), strict=True)
         is_right = torch.cat([true_names(f.checkpoint.space, f.labels.cpu(), first).all(dim=0) for f, first in firsts])
-        sums = [search.totals(part) for search, part in batches]
+        sums = [partial(batch.totals, candidates=candidates) for batch, candidates in batches]
         fit = fit_confidence(fit, scores[..., 0], is_right, sums)
         totals = torch.cat([part([fit.temperature])[0].cpu() for part in sums])
         seen = torch.cat([shows_seen_pair(fold.checkpoint.space, fold.labels.cpu()) for fold in folds])
@@ -78,16 +79,17 @@ class CrossValidation:
         images = tuple(image for fold in folds for image in fold.images)
         return cls(images, splits, fit, scores, ids, totals, seen, off_topic)
 
-    def predictions(self, space: CompositionSpace, rho: Tensor, topk: int, unseen_share: float) -> list[Prediction]:
-        """Each image's ``topk`` best pairs, as ``predict`` gives them with the feasibility ``rho [S, O]``."""
+    def predictions(self, checkpoint: Checkpoint, topk: int) -> list[Prediction]:
+        """Each image's ``topk`` best pairs, as ``predict`` gives them at the deployed ``checkpoint``'s unseen share."""
         if not 1 <= topk <= (most := self.ids.shape[2]):
             raise CocgeError(f"topk is {topk}. Give 1 to {most}, which is how many answers the run has kept.")
-        fit = self.calibration.for_share(unseen_share)
+        fit = self.calibration.for_share(checkpoint.unseen_share)
         shift = torch.tensor([0, fit.bias / fit.temperature], dtype=torch.float64)
         logits = (self.scores / fit.temperature + shift[:, None]).flatten(1)
         best, places = (part[:, :topk] for part in logits.sort(dim=1, descending=True, stable=True))
         log_chances = best - (self.totals + shift).logsumexp(dim=1, keepdim=True)
-        found = choices(space, self.ids.flatten(1).gather(1, places), log_chances, places < most, {(0, 1): rho})
+        ids = self.ids.flatten(1).gather(1, places)
+        found = choices(checkpoint.space, ids, log_chances, places < most, checkpoint.feasibilities())
         flags = self.off_topic.tolist() or [None] * len(self.images)
         return [Prediction(best, off_topic=flag) for best, flag in zip(found, flags, strict=True)]
 

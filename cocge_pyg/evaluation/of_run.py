@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from cocge_pyg.config.settings import Config
+from cocge_pyg.core.candidates import Candidates
 from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.data.dataset import Dataset, Split, World
 from cocge_pyg.data.earlier_split import relocated
@@ -20,7 +21,7 @@ from cocge_pyg.evaluation.deployed import (
     shown_in_training,
 )
 from cocge_pyg.evaluation.moved_labels import located_by
-from cocge_pyg.inference.answering import Contest, candidate_mask, own_pairs
+from cocge_pyg.inference.answering import Contest, candidates_for
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
@@ -165,7 +166,7 @@ class RunOnData:
 
     def contest(self, split: str) -> Contest:
         """The pairs that compete for a split's images."""
-        pairs = candidate_mask(self.model.space, self.dataset.filled_split(split), self.config.world)
+        pairs = candidates_for(self.model.space, self.dataset.filled_split(split), self.config.world)
         contest = Contest.among(self.model, pairs)
         return contest if self.threshold is None else contest.masked(self._rho, self.threshold)
 
@@ -210,8 +211,7 @@ class RunOnData:
             if strangers := [image for image in measured.images if image not in rows]:
                 raise CocgeError(f"The data lacks the run's images {listing(strangers, 3)}. Give the run's own.")
             part = Split.of({image: rows[image][0] for image in measured.images}, separator)
-            rho, seen = checkpoint.feasibility().cpu(), measured.seen.tolist()
-            predictions = measured.predictions(checkpoint.space, rho, topk, checkpoint.unseen_share)
+            predictions, seen = measured.predictions(checkpoint, topk), measured.seen.tolist()
         else:
             part, execution = self.dataset.filled_split(split), checkpoint.model.execution
             features = self.features(split) if checkpoint is self.checkpoint else self._extracted(split, checkpoint)
@@ -231,7 +231,8 @@ class RunOnData:
 
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         contest = self.contest(split)
-        outside = 0 if contest.candidates is None else (contest.candidates & ~own_pairs(self.model.space)).sum()
+        space = self.model.space
+        outside = 0 if space.is_open else contest.candidates.without(space.pair_ids).count
         dropout_on = self.config.options.get("dropout_on")
         return Evaluation(
             metrics=contest.metrics(*self.task(split), topk),
@@ -239,8 +240,8 @@ class RunOnData:
             split=split,
             world=self.config.world,
             epoch=self.checkpoint.epoch,
-            candidates=contest.count(),
-            outside_graph=int(outside),
+            candidates=contest.candidates.count,
+            outside_graph=outside,
             threshold=self.threshold,
             dropout_on=dropout_on and dropout_form(dropout_on, self.config.path),
             factors=self.checkpoint.factors,
@@ -262,7 +263,9 @@ def evaluate_model(
     """
     was_training = model.training
     try:
-        return Contest.among(model.eval(), candidates).metrics(features, labels, topk, warn=True)
+        return Contest.among(model.eval(), Candidates.of(model.space, candidates)).metrics(
+            features, labels, topk, warn=True
+        )
     finally:
         model.train(was_training)
 

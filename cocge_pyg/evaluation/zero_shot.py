@@ -11,7 +11,7 @@ from cocge_pyg.data.words.lookup import plain_phrase
 from cocge_pyg.data.words.text_encoders import TextEncoder, has_text_tower
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.of_run import Evaluation
-from cocge_pyg.inference.answering import candidate_mask
+from cocge_pyg.inference.answering import candidates_for
 from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
 from cocge_pyg.tasks.preparation import configured_backbone
 from cocge_pyg.tasks.reading import open_dataset
@@ -68,9 +68,7 @@ def evaluate_zero_shot(
     def score(ids: Tensor) -> Tensor:
         return images @ F.normalize(torch.cat([texts(block) for block in ids.cpu().split(_PROMPTS_AT_ONCE)]), dim=1).T
 
-    listed = candidate_mask(space, part, config.world)
-    assert listed is not None
-    candidates = listed & config.knowledge().possible(space)
+    candidates = candidates_for(space, part, config.world).without(config.knowledge().ruled_out(space)).mask()
     metric = CompositionMetric(space, candidates, topk=topk)
     metric.update_from(score, space.encode(part.labels).to(team.device))
     return Evaluation(

@@ -3,20 +3,25 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from cocge_pyg.core.calibration import Calibration
-from cocge_pyg.core.label_sets import shows_seen_pair, true_names, true_pairs
-from cocge_pyg.inference.search import Search, Totals
+from cocge_pyg.core.candidates import Candidates
+from cocge_pyg.core.label_sets import are_plain, shows_seen_pair, true_names, true_pairs
+from cocge_pyg.core.scores import Scores
+from cocge_pyg.core.separable_scores import SeparableScores
 from cocge_pyg.models import CompositionModel
 
 _FIT_SCORES = 2**22
 _LEAST_ROWS, _MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES = 256, 4096, 2**30
 _MOST_TEMPERATURE_ROUNDS, _FINEST_STEP, _BIAS_ROUNDS = 16, 1.04, 4
 _ROWS_FOR_A_BIAS = 20
+
+Totals = Callable[[Sequence[float]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Trial:
     Attributes:
         true: ``[N]``, each label's score.
         is_unseen: ``[N]`` bool, whether the label's pair is new to the model.
-        totals: The samples' totals at any temperatures; see :meth:`Search.totals`.
+        totals: The samples' totals at any temperatures; see :meth:`Scores.totals`.
         spread: How far scores lie apart, which sets the scale of the temperature.
     """
 
@@ -37,15 +42,14 @@ class Trial:
 
     @classmethod
     @torch.no_grad()
-    def of(
-        cls, model: CompositionModel, search: Search, features: Tensor, labels: Tensor, candidates: Tensor | None
-    ) -> "Trial":
-        labels = labels if labels.dim() == 1 else _best_true_pairs(model, features, labels)
-        rows = _sample(model, labels, candidates)
+    def of(cls, model: CompositionModel, candidates: Candidates, features: Tensor, labels: Tensor) -> "Trial":
+        labels = labels if are_plain(labels) else _best_true_pairs(model, features, labels)
+        rows = _sample(model.scores(features[:1]), labels, candidates)
         features, labels = features[rows], labels[rows]
         true, spread = _true_scores(model, features, labels)
-        features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model._is_seen(labels)))
-        return cls(true, is_unseen, search.totals(features) if len(true) else lambda _: true, spread)
+        features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model.space.is_seen(labels)))
+        totals = partial(model.scores(features).totals, candidates=candidates) if len(true) else lambda _: true
+        return cls(true, is_unseen, totals, spread)
 
 
 @torch.no_grad()
@@ -113,25 +117,19 @@ def _best_true_pairs(model: CompositionModel, features: Tensor, labels: Tensor) 
     for inputs, part in zip(features.split(_LEAST_ROWS), labels.split(_LEAST_ROWS), strict=True):
         pairs = true_pairs(model.space, part)[1].unique()
         is_true = true_names(model.space, part, pairs.expand(len(part), -1)).all(dim=0)
-        is_true &= model._is_seen(pairs) | ~shows_seen_pair(model.space, part)[:, None]
+        is_true &= model.space.is_seen(pairs) | ~shows_seen_pair(model.space, part)[:, None]
         chosen.append(pairs[model.scorer(inputs)(pairs).masked_fill(~is_true, -math.inf).argmax(dim=1)])
     return torch.cat(chosen)
 
 
-def _sample(model: CompositionModel, labels: Tensor, candidates: Tensor | None) -> Tensor:
+def _sample(scores: Scores, labels: Tensor, candidates: Candidates) -> Tensor:
     """The rows whose label is a candidate. In a large space, an even sample of the seen and of the unseen ones."""
-    if candidates is None:
-        most, rows = _MOST_PRUNED_ROWS, torch.arange(len(labels), device=labels.device)
-    else:
-        most, rows = (
-            _FIT_SCORES // int(candidates.count_nonzero()),
-            candidates.to(labels.device)[labels].nonzero()[:, 0],
-        )
-        if model._separable_prior() is not None:
-            most = min(_MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES // len(candidates))
+    rows, most = candidates.has(labels).nonzero()[:, 0], _FIT_SCORES // max(1, candidates.count)
+    if isinstance(scores, SeparableScores):
+        most = min(_MOST_PRUNED_ROWS, _PRUNED_FIT_SCORES // sum(link.term.numel() for link in scores.prior.links))
     if len(rows) <= (most := max(most, _LEAST_ROWS)):
         return rows
-    is_seen = model._is_seen(labels[rows])
+    is_seen = scores.space.is_seen(labels[rows])
     return torch.cat([kind[:: max(1, math.ceil(2 * len(kind) / most))] for kind in (rows[is_seen], rows[~is_seen])])
 
 

@@ -40,7 +40,7 @@ def checkpoint_of(
     if config is not None:
         _check_rebuilding(checkpoint, features[:8])
     if unseen_share is None:
-        unseen_share = bounded_share(float((~model._is_seen(labels)).float().mean()))
+        unseen_share = bounded_share(float((~space.is_seen(labels)).float().mean()))
     checkpoint.calibration = contest.calibrate(features, labels.long(), unseen_share)
     return checkpoint
 
@@ -63,5 +63,6 @@ def _check_rebuilding(checkpoint: Checkpoint, features: Tensor) -> None:
         .unique()
     )
     same_scores = torch.allclose(rebuilt(features, ids), model(features, ids), atol=1e-4)
-    if not (same_scores and (len(model.space.shape) > 2 or torch.equal(rebuilt.possible, model.possible))):
+    ruled_out = [each.knowledge.ruled_out(model.space).unique() for each in (rebuilt, model)]
+    if not (same_scores and torch.equal(*ruled_out)):
         raise CocgeError(problem)

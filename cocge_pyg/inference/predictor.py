@@ -11,20 +11,21 @@ import torch
 from torch import Tensor
 
 from cocge_pyg.config.settings import Config
-from cocge_pyg.core.space import Pair, require_two_factors
+from cocge_pyg.core.candidates import Candidates, Given
+from cocge_pyg.core.scores import Tally
+from cocge_pyg.core.space import Pair
 from cocge_pyg.data.images import ImageSource, each_image, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.encoders import Backbone
 from cocge_pyg.encoders.features import FeatureCache, features_and_errors
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.inference.answering import Contest, Given
+from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Match, Prediction
 from cocge_pyg.inference.assembly import best_first, choices, factor_choices
 from cocge_pyg.inference.extension import with_primitives
 from cocge_pyg.inference.own_model import checkpoint_of
 from cocge_pyg.inference.queries import name_index, parse_query
-from cocge_pyg.inference.search import Tally
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
 from cocge_pyg.store.checkpoint import Checkpoint
@@ -70,19 +71,11 @@ class Predictor:
     ) -> None:
         checkpoint, self._device = checkpoint.for_share(unseen_share), choose_device(device)
         if candidates is not None:
-            require_two_factors(checkpoint.space, "A mask of candidates")
-            if candidates.dtype != torch.bool or candidates.numel() != checkpoint.space.grid_size:
-                raise CocgeError(
-                    f"candidates is {candidates.dtype} of shape {tuple(candidates.shape)}. Give one boolean for each "
-                    f"of the {checkpoint.space.grid_size:,} pairs, such as space.mask(space.encode(pairs))."
-                )
             checkpoint = replace(checkpoint, candidates=candidates.flatten().to("cpu", copy=True))
         self.checkpoint, self.space, self.factors = checkpoint.to(self._device), checkpoint.space, checkpoint.factors
         checkpoint.model.eval().execution = Execution(team=Team(device=self._device))
-        self.feasibility, self._contest = checkpoint.feasibility().cpu(), Contest.deployed(checkpoint)
-        self._rho = {(0, 1): self.feasibility}
-        if len(self.space.shape) > 2:
-            self._rho = {sides: rho.cpu() for sides, rho in checkpoint.model._pair_feasibilities().items()}
+        self._rho, self._candidates = checkpoint.feasibilities(), Contest.deployed(checkpoint).candidates
+        self.feasibility = self._rho[0, 1]
 
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
@@ -221,7 +214,7 @@ class Predictor:
         """
         _check_request(topk)
         wanted = self._given(parse_query(query, self.space, self.factors) if isinstance(query, str) else query)
-        competes = self._contest.count(wanted) > 0
+        competes = self._candidates.with_names(wanted).count > 0
         cache = FeatureCache(self._backbone())
         paths, features = cache.get_readable(list(dict.fromkeys(expand_images(images))), progress=progress)
         if not paths:
@@ -265,6 +258,7 @@ class Predictor:
         objects: Sequence[str] = (),
         words: Sequence[str] = (),
         vectors: Vectors | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
     ) -> "Predictor":
         """A predictor that also knows these names, from their word vectors alone, without training.
 
@@ -272,13 +266,19 @@ class Predictor:
             words: Where the run's word vectors or text encoder are now.
             vectors: One for each new name, in place of those.
             states, objects: The new names. One that is known already is passed over.
+            names: As those, for any factors by their names, such as ``{"gender": ["kids"]}``.
         """
-        require_two_factors(self.space, "Adding names", "Train with images of the new names.")
         if isinstance(words, Mapping):
             raise CocgeError("words names files or text encoders. Give tensors as vectors.")
         new: list[dict[str, Tensor]] = []
-        for names, known in (states, self.space.states), (objects, self.space.objects):
-            cleaned = [*map(clean_name, [names] if isinstance(names, str) else names)]
+        asked = [
+            (0, states),
+            (1, objects),
+            *((name_index(f, self.factors, "factor"), n) for f, n in (names or {}).items()),
+        ]
+        for side, known in enumerate(self.space.names):
+            lists = ([some] if isinstance(some, str) else some for place, some in asked if place == side)
+            cleaned = [clean_name(name) for some in lists for name in some]
             fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
             new.append(dict(zip(fresh, self._vectors(fresh, words, vectors), strict=True)) if fresh else {})
         if any(new) and self.unseen_share < _SHARE_FOR_NEW_NAMES:
@@ -287,7 +287,7 @@ class Predictor:
                 "first. If many of your images show it, add --unseen-share 0.5.",
                 100 * self.unseen_share,
             )
-        return Predictor(with_primitives(self.checkpoint, new[0], new[1]), device=str(self._device))
+        return Predictor(with_primitives(self.checkpoint, new), device=str(self._device))
 
     def _vectors(self, names: list[str], words: Sequence[str], given: Vectors | None) -> Tensor:
         if given is not None:
@@ -330,21 +330,26 @@ class Predictor:
             if names[side := name_index(factor, self.factors, "factor")] not in (None, name):
                 raise CocgeError(f"The {factor} is given as both {names[side]!r} and {name!r}. Give one.")
             names[side] = name
-        if not self._contest.count(given := self._given(names)):
+        if not self._candidates.with_names(given := self._given(names)).count:
             raise CocgeError(
                 f"The model rules out every pair with {' '.join(filter(None, names))!r}. Leave out a known label."
             )
         return given
 
+    @torch.no_grad()
     def _tally(self, features: Tensor, k: int, given: Given = ()) -> Tally:
-        return self._contest.tally(features.to(self._device), k, self.checkpoint.calibration, given)
+        """Among the candidates with the ``given`` names; if there are none, among all such pairs."""
+        among = self._candidates.with_names(given)
+        among = among if among.count or not given else Candidates(self.space, given=given)
+        scores = self.checkpoint.model.scores(features.to(self._device))
+        return scores.tally(max(1, min(k, among.count)), among, self.checkpoint.calibration)
 
     def _answer(
         self, features: Tensor, given: Given, k: int, unsure_below: float, above: float | None
     ) -> Iterator[Prediction]:
         for part in features.split(_IMAGES_AT_ONCE) if len(features) else ():
             tally = self._tally(part, k, given)
-            total, seen = tally.total[:, None], self.checkpoint.model._is_seen(tally.ids)
+            total, seen = tally.total[:, None], self.space.is_seen(tally.ids)
             pairs = choices(self.space, tally.ids, tally.logits - total, seen, self._rho)
             sides = zip(self.space.names, tally.by_factor, strict=True)
             factors = [factor_choices(names, sums - total, k, above) for names, sums in sides]

@@ -31,7 +31,7 @@ def parse_query(query: str, space: CompositionSpace, factors: Sequence[str]) -> 
     names = {name for side in space.names for name in side}
     known = {word for name in names for word in plain_name(name).split()}
     stranger = next((word for word in split_words(query) if plain_name(word) not in known), query)
-    raise CocgeError(unknown(" or ".join(factors) if len(factors) == 2 else "name", stranger, names))
+    raise CocgeError(unknown(" or ".join(factors), stranger, names))
 
 
 def name_index(name: str, names: Sequence[str], factor: str) -> int:

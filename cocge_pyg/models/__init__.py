@@ -1,5 +1,9 @@
 """One file for each method, and the registry that names them."""
 
+from cocge_pyg.core.candidates import Candidates
+from cocge_pyg.core.scores import Scores
+from cocge_pyg.core.separable_scores import SeparableScores
+from cocge_pyg.core.tree import PriorTree
 from cocge_pyg.models.aop import AttributesAsOperators
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.cge import CGE
@@ -23,6 +27,7 @@ __all__ = [
     "KGSP",
     "TMN",
     "AttributesAsOperators",
+    "Candidates",
     "ClosedCoCGE",
     "ClosedCompCos",
     "CoCGE",
@@ -33,6 +38,9 @@ __all__ = [
     "GraphModel",
     "LabelEmbedPlus",
     "Margins",
+    "PriorTree",
+    "Scores",
+    "SeparableScores",
     "SymNet",
     "VisualProduct",
     "WordEmbedding",

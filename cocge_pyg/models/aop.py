@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.base import CompositionModel
@@ -17,7 +18,6 @@ from cocge_pyg.models.parts import (
     triplet,
 )
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.utils.typed import NonNegativeFloat
 
 

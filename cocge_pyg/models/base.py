@@ -1,18 +1,18 @@
 """What the trainer and the evaluator ask of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from cocge_pyg.core.knowledge import Knowledge
+from cocge_pyg.core.label_sets import are_plain
+from cocge_pyg.core.scores import Scorer, Scores
 from cocge_pyg.core.space import CompositionSpace, require_two_factors
-from cocge_pyg.core.tree import PriorTree
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.nn.derived import DerivingModule
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.execution import Execution
 
 
@@ -29,39 +29,42 @@ class CompositionModel(DerivingModule, ABC):
     Attributes:
         space: Its names and pairs.
         execution: How it computes.
-        seen_ids, seen_mask: The space's, on the model's device. With three or more factors there is no mask.
-        possible: ``[S * O]`` bool, false for the pairs that are known to be impossible.
+        seen_ids: The space's, on the model's device.
+        takes_any_labels: Set it in a class that takes three or more factors, gaps and several true names. The rows of
+            further factors then follow those of ``object_features``.
         primitive_tensors: For a model that can take new names without training: the entries of its state dict
-            that have a row for each ``state`` or ``object``, or a cell for each ``pair``. A new name's
-            row of a ``state classifier`` or an ``object classifier`` is mixed from those of names with like words.
+            that have a row for each ``state``, ``object``, ``factor 3`` and so on, or a cell for each ``pair``, or
+            for each ``state x factor 3`` and the like. A new name's row of a ``state classifier`` and the like is
+            mixed from those of names with like words.
     """
 
-    primitive_tensors: ClassVar[Mapping[str, str] | None] = None
-    # Whether it takes three or more factors, and labels with gaps or several true names.
-    _takes_any_labels: ClassVar[bool] = False
+    primitive_tensors: Mapping[str, str] | None = None
+    takes_any_labels: ClassVar[bool] = False
     # Whether a new name's classifier is stretched to the usual length. As a mix of others it is too short to win.
-    _stretches_new_classifiers: ClassVar[bool] = False
-    possible: Tensor
+    stretches_new_classifiers: ClassVar[bool] = False
     seen_ids: Tensor
-    seen_mask: Tensor
 
     def __init__(self, space: CompositionSpace) -> None:
         super().__init__()
         self.space = space
         self.execution = Execution()
         self.register_constant("seen_ids", space.seen_ids.clone())
-        if not self._takes_any_labels:
+        if not self.takes_any_labels:
             require_two_factors(space, type(self).__name__, "Use the model cocge-prior.")
-        if len(space.shape) == 2:
-            self.register_constant("seen_mask", space.seen_mask)
-            self.register_constant("possible", torch.ones_like(self.seen_mask))
         self.knowledge = Knowledge()
+
+    @property
+    def seen_mask(self) -> Tensor:
+        """The space's, on the model's device."""
+        return self.derived("seen_mask", lambda: self.space.mask(self.seen_ids))
+
+    @property
+    def possible(self) -> Tensor:
+        """``[S * O]`` bool, false for the pairs that are known to be impossible."""
+        return self.knowledge.possible(self.space).to(self.seen_ids.device)
 
     def set_knowledge(self, knowledge: Knowledge) -> None:
         """Call it before training. A model that cannot use the edges or the prior refuses them."""
-        if len(self.space.shape) > 2:
-            knowledge.check(self.space)
-            return
         if knowledge.edges(self.space).numel() and not self.takes_edges():
             raise CocgeError(f"{type(self).__name__} has no graph for related names. Leave them out, or train cocge.")
         if knowledge.prior and not self.takes_prior():
@@ -69,7 +72,7 @@ class CompositionModel(DerivingModule, ABC):
                 "This model learns no feasibility from -1 to 1. Leave out the prior, or train cocge in the open world."
             )
         knowledge.check(self.space)  # A bad prior shows now, not after an epoch.
-        self.knowledge, self.possible = knowledge, knowledge.possible(self.space).to(self.possible.device)
+        self.knowledge = knowledge
 
     def takes_edges(self) -> bool:
         """Whether it uses related names."""
@@ -88,30 +91,21 @@ class CompositionModel(DerivingModule, ABC):
 
     @abstractmethod
     def scorer(self, features: Tensor) -> Scorer:
-        """Do the work that all pairs share, and return a map from pair ids ``[T]`` to scores ``[B, T]``."""
+        """Do the work that all pairs share, and return a map from pair ids ``[T]`` to scores ``[B, T]``.
+
+        If that map is a :class:`SeparableScores`, or another subclass of :class:`Scores`, its own searches are used.
+        """
 
     def forward(self, features: Tensor, ids: Tensor | None = None) -> Tensor:
         """Scores ``[B, P]`` of the pairs ``ids``, by default ``space.pair_ids``. Large spaces want :meth:`scorer`."""
         return self.scorer(features)((self.space.pair_ids if ids is None else ids).to(features.device))
 
-    def _separable_prior(self) -> Tensor | None:
-        """``[S, O]``, if every score is ``(by_state[s] + by_object[o]) + prior[s, o]``. Searches are then pruned."""
-        return None
-
-    def _prior_tree(self) -> PriorTree:
-        """The prior of a model of three or more factors, whose score is the tree's."""
-        raise NotImplementedError
-
-    def _factor_logits(self, features: Tensor) -> Sequence[Tensor]:
-        """``[B, names]`` for each factor, of a model that has a :meth:`_separable_prior` or a :meth:`_prior_tree`."""
-        raise NotImplementedError
-
-    def _pair_feasibilities(self) -> dict[tuple[int, int], Tensor]:
-        """rho for each two factors i < j, of a model of three or more."""
-        raise NotImplementedError
-
-    def _is_seen(self, ids: Tensor) -> Tensor:
-        return self.seen_mask[ids] if len(self.space.shape) == 2 else torch.isin(ids, self.seen_ids)
+    def scores(self, features: Tensor) -> Scores:
+        """What :meth:`scorer` gives for ``features [B, F]``, as an object that knows its best pairs and its totals."""
+        scorer = self.scorer(features)
+        scores = scorer if isinstance(scorer, Scores) else Scores(self.space, scorer, features)
+        scores.team = self.execution.team
+        return scores
 
     def end_epoch(self) -> None:
         """Called after each epoch's steps, before validation."""
@@ -119,6 +113,10 @@ class CompositionModel(DerivingModule, ABC):
     def feasibility(self) -> Tensor | None:
         """rho ``[S, O]``, if the method has one."""
         return None
+
+    def feasibility_between(self, first: int, second: int) -> Tensor | None:
+        """rho for the pairs of the factors ``first < second``, if the method has one."""
+        return self.feasibility() if (first, second) == (0, 1) else None
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """For the optimiser."""
@@ -134,8 +132,8 @@ class CompositionModel(DerivingModule, ABC):
 
     def check_labels(self, labels: Tensor) -> None:
         """Refuse labels that are not seen pairs. On a GPU that would stall every step, so it is left to the caller."""
-        if labels.dim() == 3:
-            if not self._takes_any_labels:
+        if not are_plain(labels):
+            if not self.takes_any_labels:
                 raise CocgeError(f"{type(self).__name__} takes no gaps or sets of names. Use the model cocge-prior.")
         elif labels.device.type == "cpu" and not (known := torch.isin(labels, self.space.seen_ids)).all():
             raise CocgeError(

@@ -1,5 +1,6 @@
 """Co-CGE with a classifier for the states and one for the objects."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
@@ -7,12 +8,12 @@ from torch import Tensor, nn
 
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.rho import check_primitive_rows
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.cocge import CoCGE
 from cocge_pyg.models.parts import directions_from_mean, primitive_cross_entropy
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.whitening import standardisation
 from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 
@@ -39,7 +40,7 @@ class CoCGEPlus(CoCGE):
         standardise: Whether frozen features get the mean 0 and the deviation 1.
     """
 
-    primitive_tensors: ClassVar = CoCGE.primitive_tensors | {
+    primitive_tensors: Mapping[str, str] = dict(CoCGE.primitive_tensors) | {
         f"{side}_head.{part}": f"{side} classifier" for side in ("state", "object") for part in ("weight", "bias")
     }
     _gets_embeddings: ClassVar = True

@@ -1,7 +1,6 @@
 """The default model: a classifier for each factor, and a prior over the pairs from link prediction."""
 
 import logging
-import math
 from itertools import combinations
 from typing import ClassVar, cast
 
@@ -10,10 +9,10 @@ from torch import Tensor, nn
 
 from cocge_pyg.core.factor_graph import build_factor_graph
 from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.core.label_sets import allowed_names
-from cocge_pyg.core.rho import check_primitive_rows
-from cocge_pyg.core.separable import separable_scorer
-from cocge_pyg.core.space import CompositionSpace, require_two_factors
+from cocge_pyg.core.label_sets import are_plain
+from cocge_pyg.core.scores import Scorer
+from cocge_pyg.core.separable_scores import SeparableScores
+from cocge_pyg.core.space import CompositionSpace, factor_names, require_two_factors
 from cocge_pyg.core.tree import PriorTree, strongest_tree
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.base import CompositionModel
@@ -21,7 +20,6 @@ from cocge_pyg.models.cosine_branch import CosineBranch
 from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.models.registry import model_options, register_model
 from cocge_pyg.nn.dropout import Dropout
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.pair_prior import PairPrior
 from cocge_pyg.nn.whitening import Whitening, standardisation
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
@@ -30,6 +28,7 @@ from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, Positi
 logger = logging.getLogger(__name__)
 
 _GELU_DEVIATION = 0.6
+_PARTS = ("weight", "bias")
 # Among few names a word has no near neighbour to learn from, and a tie only adds noise.
 _NAMES_FOR_A_FULL_TIE = 300
 # Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
@@ -72,17 +71,8 @@ class CoCGEPrior(CompositionModel):
         encoder, hidden, embedding, temperature, alpha, warmup, negatives: That graph's settings, as in ``cocge``.
     """
 
-    primitive_tensors: ClassVar = {
-        "pairs.0.rho": "pair",
-        **{
-            f"heads.{index}.own.{part}": f"{side} classifier"
-            for index, side in enumerate(("state", "object"))
-            for part in ("weight", "bias")
-        },
-        **{f"cosines.{name}": axis for name, axis in CosineBranch.primitive_tensors.items()},
-    }
-    _takes_any_labels: ClassVar = True
-    _stretches_new_classifiers: ClassVar = True
+    takes_any_labels: ClassVar = True
+    stretches_new_classifiers: ClassVar = True
     mean: Tensor
     deviation: Tensor
     edges: Tensor
@@ -146,6 +136,12 @@ class CoCGEPrior(CompositionModel):
         graph = {"encoder": encoder, "hidden": hidden, "embedding": embedding, "temperature": temperature}
         graph |= {"alpha": alpha, "warmup": warmup, "negatives": negatives}
         self.cosines = CosineBranch(space, words[0], words[1], width, graph) if graph_weight else None
+        kinds = factor_names(len(words))
+        self.primitive_tensors = {
+            **{f"pairs.{at}.rho": f"{kinds[one]} x {kinds[other]}" for at, (one, other) in enumerate(self._sides)},
+            **{f"heads.{at}.own.{part}": f"{kind} classifier" for at, kind in enumerate(kinds) for part in _PARTS},
+            **{f"cosines.{name}": axis for name, axis in CosineBranch.primitive_tensors.items()},
+        }
         defaults = model_options("cocge-prior")
         self._idle_settings = [name for name in graph if not graph_weight and graph[name] != defaults[name]]
 
@@ -169,7 +165,7 @@ class CoCGEPrior(CompositionModel):
         if self._idle_settings:
             logger.warning("%s: no effect, unless graph_weight is above 0.", ", ".join(self._idle_settings))
         self.check_labels(labels.cpu())
-        if self.cosines is not None and labels.dim() == 3:
+        if self.cosines is not None and not are_plain(labels):
             raise CocgeError("The setting graph_weight takes no gaps or sets of names. Leave it out.")
         graph = build_factor_graph(self.space, [head.words for head in self._heads()], labels)
         for (first, relation, second), pair in zip(graph.edge_types, self._pairs().values(), strict=True):
@@ -186,25 +182,22 @@ class CoCGEPrior(CompositionModel):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
-        tree, hidden = self.derived("training", self._training_tree, *self.pairs.buffers()), self._hidden(features)
-        logits = [head(hidden).to(self.mean) for head in self.heads]
-        if labels.dim() == 1:
-            true = tree.scores(logits, self.space.factorize(labels[:, None]))[:, 0]
-        else:
-            allowed = zip(logits, allowed_names(self.space, labels), strict=True)
-            true = tree.log_total([part.masked_fill(~mask, -math.inf) for part, mask in allowed])
-        loss = (tree.log_total(logits) - true).mean()
+        hidden = self._hidden(features)
+        # The training images did not follow the user's knowledge, so only the predictions do.
+        prior = self.derived(
+            "training", lambda: self._tree(informed=False).scaled(self.adjustment), *self.pairs.buffers()
+        )
+        loss = SeparableScores(self.space, [head(hidden).to(self.mean) for head in self.heads], prior).cross_entropy(
+            labels
+        )
         return loss if self.cosines is None else loss + self._branch().loss(hidden, labels)
 
     def scorer(self, features: Tensor) -> Scorer:
-        by_factor = self._factor_logits(features)
-        if len(by_factor) > 2:
-            tree = self._prior_tree()
-            return lambda ids: tree.scores(by_factor, self.space.factorize(ids))
-        logits = separable_scorer(by_factor[0], by_factor[1], self._prior())
+        hidden, prior = self._hidden(features), self.derived("prior", self._tree, *self.pairs.buffers())
+        logits = SeparableScores(self.space, [head(hidden) for head in self.heads], prior)
         if self.cosines is None:
             return logits
-        cosines, weight = self._branch().scorer(self._hidden(features)), self.graph_weight / self.cosines.temperature
+        cosines, weight = self._branch().scorer(hidden), self.graph_weight / self.cosines.temperature
         return lambda ids: logits(ids).add(cosines(ids), alpha=weight)
 
     def end_epoch(self) -> None:
@@ -212,44 +205,29 @@ class CoCGEPrior(CompositionModel):
             self._branch().end_epoch()
 
     def feasibility(self) -> Tensor:
-        rho = self._pairs()[0, 1].rho
-        return self.knowledge.adjust(self.space, rho) if self.knowledge.prior or self.knowledge.impossible else rho
+        return self.feasibility_between(0, 1)
+
+    def feasibility_between(self, first: int, second: int) -> Tensor:
+        pair, known = self._pairs()[first, second], self.knowledge.between(first, second)
+        return known.adjust(pair.space, pair.rho) if known.prior or known.impossible else pair.rho
 
     def step_bytes(self, batch_size: int) -> tuple[int, str]:
         if self.cosines is not None:
             return self._branch().step_bytes(batch_size)
         return 64 * batch_size * self.space.num_primitives, "Lower batch_size."
 
-    def _separable_prior(self) -> Tensor | None:
-        return self._prior() if self.cosines is None and len(self.heads) == 2 else None
-
-    def _prior_tree(self) -> PriorTree:
-        return self.derived("tree", self._tree, *self.pairs.buffers())
-
-    def _factor_logits(self, features: Tensor) -> list[Tensor]:
-        hidden = self._hidden(features)
-        return [head(hidden) for head in self.heads]
-
-    def _pair_feasibilities(self) -> dict[tuple[int, int], Tensor]:
-        return {sides: pair.rho for sides, pair in self._pairs().items()}
-
     def _hidden(self, features: Tensor) -> Tensor:
         features = (features - self.mean) / self.deviation
         hidden: Tensor = self.shared(features if self.whitening is None else self.whitening(features))
         return hidden
 
-    def _prior(self) -> Tensor:
-        pair = self._pairs()[0, 1]
-        return self.derived("prior", lambda: pair.log_prior(self.feasibility()), *pair.buffers())
-
-    def _training_tree(self) -> PriorTree:
-        """The training images did not follow the user's knowledge, so only the predictions do."""
-        return self._tree().scaled(self.adjustment)
-
-    def _tree(self) -> PriorTree:
+    def _tree(self, *, informed: bool = True) -> PriorTree:
         edges, pairs = self.edges.round().long().tolist(), self._pairs()
         used = [(min(edge), max(edge)) for edge in edges]
-        return PriorTree.of({sides: pairs[sides].log_prior() for sides in used}, edges)
+        joints = {
+            sides: pairs[sides].log_prior(self.feasibility_between(*sides) if informed else None) for sides in used
+        }
+        return PriorTree.of(joints, edges)
 
     def _heads(self) -> list[WordClassifier]:
         return cast("list[WordClassifier]", list(self.heads))
@@ -264,9 +242,7 @@ class CoCGEPrior(CompositionModel):
 
 
 def _split_words(space: CompositionSpace, states: Tensor, others: Tensor) -> list[Tensor]:
-    if len(space.shape) == 2:
-        check_primitive_rows(space, states, others)
-    elif states.dim() != 2 or (len(states), *others.shape) != (space.shape[0], sum(space.shape[1:]), states.shape[1]):
+    if states.dim() != 2 or (len(states), *others.shape) != (space.shape[0], sum(space.shape[1:]), states.shape[1]):
         raise CocgeError(
             f"The word vectors have the shapes {tuple(states.shape)} and {tuple(others.shape)}. Give "
             f"[{space.shape[0]}, D] for the first factor, and [{sum(space.shape[1:])}, D] for all the others."

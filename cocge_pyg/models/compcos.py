@@ -1,19 +1,19 @@
 """CompCos (Mancini, Naeem, Xian and Akata, CVPR 2021)."""
 
-from typing import ClassVar
 
+from collections.abc import Mapping
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cocge_pyg.core.rho import Mix, feasibility
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.link_rho import LinkRho, RhoSource
 from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.factored import MIN_SQUARED_NORM
 from cocge_pyg.nn.heads import block
 from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat
@@ -26,7 +26,7 @@ class ClosedCompCos(CompositionModel):
     The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
     """
 
-    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
+    primitive_tensors: Mapping[str, str] = {"states": "state", "objects": "object"}
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class CompCos(ClosedCompCos):
     The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
     """
 
-    primitive_tensors: ClassVar = {"states": "state", "objects": "object", "rho": "pair"}
+    primitive_tensors: Mapping[str, str] = {"states": "state", "objects": "object", "rho": "pair"}
     rho: Tensor
 
     def __init__(

@@ -1,14 +1,15 @@
 """What the models that embed pairs with a graph have in common."""
 
+from collections.abc import Mapping
 from abc import abstractmethod
-from typing import ClassVar
 
 from torch import Tensor, nn
 
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.rho import feasibility
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.models.base import CompositionModel
-from cocge_pyg.nn.embedder import GraphEmbedder, Scorer
+from cocge_pyg.nn.embedder import GraphEmbedder
 from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.heads import frozen_head
 
@@ -23,7 +24,7 @@ class GraphModel(CompositionModel):
         hidden, embedding: The widths of the graph network's two layers.
     """
 
-    primitive_tensors: ClassVar = {
+    primitive_tensors: Mapping[str, str] = {
         "graph.state_features": "state",
         "graph.object_features": "object",
         "graph.rho": "pair",

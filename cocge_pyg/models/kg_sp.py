@@ -5,11 +5,11 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import primitive_cross_entropy, product_scorer
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.nn.heads import block
 
 

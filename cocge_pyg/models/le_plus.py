@@ -1,15 +1,15 @@
 """LabelEmbed+ (Nagarajan and Grauman, ECCV 2018, after Misra, Gupta and Hebert, CVPR 2017)."""
 
-from typing import ClassVar
 
+from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import negative_squared_distances, other_index, trainable, triplet
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.utils.typed import PositiveInt
 
 
@@ -20,7 +20,7 @@ class LabelEmbedPlus(CompositionModel):
     The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
     """
 
-    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
+    primitive_tensors: Mapping[str, str] = {"states": "state", "objects": "object"}
 
     def __init__(
         self,

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
-from cocge_pyg.nn.embedder import Scorer
 
 __all__ = [
     "directions_from_mean",

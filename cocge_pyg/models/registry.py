@@ -60,7 +60,7 @@ def builder_of(name: str) -> Builder:
 
 def takes_any_labels(name: str) -> bool:
     """Whether the model takes three or more factors, gaps and several true names."""
-    return bool(getattr(builder_of(name), "_takes_any_labels", False))
+    return bool(getattr(builder_of(name), "takes_any_labels", False))
 
 
 def training_defaults(name: str) -> dict[str, object]:

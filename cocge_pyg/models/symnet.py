@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import distance, other_index, product_scorer, triplet
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.dropout import Dropout
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.utils.typed import NonNegativeFloat, PositiveInt
 
 _TILE_CELLS = 4096

@@ -1,16 +1,17 @@
 """Task-driven modular networks (Purushwalkam, Nickel, Gupta and Ranzato, ICCV 2019)."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 from cocge_pyg.utils.typed import Count, PositiveInt
 
 _TILE_VALUES = 2**21
@@ -29,7 +30,7 @@ class TMN(CompositionModel):
         negatives: Other seen pairs in each image's softmax; 0 takes them all.
     """
 
-    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
+    primitive_tensors: Mapping[str, str] = {"states": "state", "objects": "object"}
 
     def __init__(
         self,

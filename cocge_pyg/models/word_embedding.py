@@ -1,14 +1,15 @@
 """The baselines of the Co-CGE paper's Table III that have words but no graph."""
 
-from typing import ClassVar, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.registry import register_model
-from cocge_pyg.nn.embedder import Scorer
 
 
 @register_model("word-embedding")
@@ -18,7 +19,7 @@ class WordEmbedding(CompositionModel):
     The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
     """
 
-    primitive_tensors: ClassVar = {"states": "state", "objects": "object"}
+    primitive_tensors: Mapping[str, str] = {"states": "state", "objects": "object"}
     states: Tensor
     objects: Tensor
 

@@ -37,9 +37,9 @@ class DerivingModule(nn.Module):
 
     def derived(self, name: str, make: Callable[[], T], *sources: Tensor) -> T:
         """The value that ``make()`` gave for ``name``, unless a buffer or one of the other ``sources`` has changed."""
-        if torch.compiler.is_exporting():  # The tracer's stand-ins for the buffers must not be remembered.
-            return make()
         entry = self._derived.get(name)
+        if torch.compiler.is_exporting():  # The tracer's stand-ins for the buffers must not be remembered.
+            return make() if entry is None else cast(T, entry.value)
         watched = [*self._countable_buffers(), *sources]
         stamp = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in watched]
         if entry is None or entry.stamp != stamp:

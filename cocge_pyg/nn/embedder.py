@@ -1,7 +1,7 @@
 """The graph with its encoder: pair embeddings, scores and cross-entropy, on whichever path is exact and cheapest."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from cocge_pyg.core.edge_labels import EdgeType
 from cocge_pyg.core.graph import AddEdges, ApplyFeasibility, EdgeWeights, build_topology, node_features, weigh
 from cocge_pyg.core.rho import check_feasibility, check_primitive_rows
+from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
@@ -26,7 +27,6 @@ from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
 from cocge_pyg.utils.distributed import ALONE
 
 DropoutOn = Literal["primitives", "nodes", "prefer-nodes"]
-Scorer = Callable[[Tensor], Tensor]
 
 _MIN_NORM = 1e-12
 

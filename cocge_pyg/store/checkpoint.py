@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 import torch
@@ -87,14 +88,18 @@ class Checkpoint:
         """The same model, calibrated for that unseen share if it is given."""
         return self if share is None else replace(self, bias=self.calibration.for_share(share).bias, unseen_share=share)
 
-    def feasibility(self) -> Tensor:
-        """rho ``[S, O]``: the model's own, or for a method without one, that of the word vectors."""
-        rho = self.model.feasibility()
+    def feasibility(self, first: int = 0, second: int = 1) -> Tensor:
+        """rho ``[S, O]``, or of the factors ``first < second``: the model's own, or else that of the word vectors."""
+        rho, plane = self.model.feasibility_between(first, second), self.space.between(first, second)
         if rho is None:
-            rho = feasibility(self.space, *self.words.split(list(self.space.shape)))
-        if len(self.space.shape) > 2:
-            return rho
-        return rho.masked_fill(~self.model.possible.view(rho.shape).to(rho.device), least_feasibility(rho))
+            words = self.words.split(list(self.space.shape))
+            rho = feasibility(plane, words[first], words[second])
+        impossible = self.model.knowledge.between(first, second).ruled_out(plane).to(rho.device)
+        return rho.flatten().index_fill(0, impossible, least_feasibility(rho)).view(rho.shape)
+
+    def feasibilities(self) -> dict[tuple[int, int], Tensor]:
+        """Of each two factors, on the CPU."""
+        return {sides: self.feasibility(*sides).cpu() for sides in combinations(range(len(self.space.shape)), 2)}
 
     def to(self, device: torch.device) -> "Checkpoint":
         """Move the model, the backbone and the detector to ``device``, and return this checkpoint."""

@@ -68,8 +68,6 @@ def check_model_fits(dataset: Dataset, config: Config) -> None:
         raise CocgeError(f"The setting graph_weight cannot take labels that have {unusual}. Leave it out.")
     if config.hard_mask and (unusual := dataset.beyond_pairs(dataset.val)):
         raise CocgeError(f"A hard mask cannot be chosen on labels that have {unusual}. Set hard_mask=false.")
-    if config.world == "closed" and len(dataset.factors) > 2:
-        raise CocgeError(f"The closed world takes two factors, and there are {len(dataset.factors)}. Use the open one.")
 
 
 def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkpoint:

@@ -15,7 +15,7 @@ from cocge_pyg.core.pair_prior import unseen_share_of
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.encoders.blocks import LastBlocks
 from cocge_pyg.encoders.tokens import TokenCache
-from cocge_pyg.inference.answering import Contest, candidate_mask
+from cocge_pyg.inference.answering import Contest, candidates_for
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.tasks.inputs import Inputs, split_inputs
@@ -121,7 +121,7 @@ class Fitting:
             self.checkpoint.off_topic = fit_detector(self.train_inputs, self.val_inputs)
 
     def validation_contest(self, checkpoint: Checkpoint) -> Contest:
-        return Contest.among(checkpoint.model, candidate_mask(checkpoint.space, self.dataset.val, self.config.world))
+        return Contest.among(checkpoint.model, candidates_for(checkpoint.space, self.dataset.val, self.config.world))
 
     def _open_inputs(self, config: Config) -> None:
         self.val_inputs = None if self.schedule.is_refit else self.inputs(self.dataset.val, config)

@@ -39,8 +39,6 @@ class FittedPredictor(Predictor):
     evaluation: Evaluation
 
 
-
-
 def fit(
     features: Any,
     pairs: Iterable[Any],
