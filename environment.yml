@@ -32,5 +32,6 @@ dependencies:
   - tqdm
   - matplotlib-base
   - pytest
+  - pytest-xdist
   - hypothesis
   - pip

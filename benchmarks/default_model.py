@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,6 @@ from sizes import BATCH, FEATURES, Size
 from variants import Job, Problem, evaluation_product, written_out_step
 
 from cocge_pyg import Checkpoint, Config, Predictor, evaluate_model, fit
-from cocge_pyg.inference.search import Scan
 from cocge_pyg.training.optimisation import Trainer
 from cocge_pyg.utils.distributed import ALONE
 
@@ -71,8 +71,9 @@ def prediction(size: Size, rows: int, epochs: int, rounds: int) -> Figures:
     """The best five pairs with their probabilities, one feature row a call, against a scan of every pair."""
     world = Simulation.of(size, rows)
     pruned = world.trained(epochs)
-    plain = Predictor(replace(pruned.checkpoint), device="cpu")
-    vars(plain._contest)["search"] = Scan(plain.checkpoint.model, torch.arange(size.pairs))
+    model, scanning = pruned.checkpoint.model, copy(pruned.checkpoint.model)
+    vars(scanning)["scorer"] = lambda features: model.scorer(features).__call__  # A plain function is scanned.
+    plain = Predictor(replace(pruned.checkpoint, model=scanning), device="cpu")
     samples = world.validation()[0].split(1)
 
     def answers(predictor: Predictor) -> Job:

@@ -11,16 +11,17 @@ from torch import Tensor
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import Dataset as Splits
-from cocge_pyg.data.dataset import Split, World
+from cocge_pyg.data.dataset import Split
 from cocge_pyg.data.demo import draw_demo
 from cocge_pyg.data.images import load_image
 from cocge_pyg.data.sources import DataSource
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.answering import candidates_for
 from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
-from cocge_pyg.tasks.preparation import configured_backbone, read_words
+from cocge_pyg.tasks.preparation import configured_encoder, read_words
 from cocge_pyg.tasks.reading import open_dataset
 from cocge_pyg.training.run import default_preset
+from cocge_pyg.utils.choices import World
 from cocge_pyg.utils.devices import choose_device
 from cocge_pyg.utils.distributed import Team
 
@@ -121,12 +122,11 @@ class FeatureDataset(_LabelledSplit):
         self, data: DataSource, split: str = "train", config: Config | None = None, *, progress: bool = False
     ) -> None:
         config = _or_default(config, data).frozen()
-        splits, backbone, team = open_dataset(data, config), None, Team(device=choose_device(config.device))
+        splits, team = open_dataset(data, config), Team(device=choose_device(config.device))
         self._describe(splits, part := splits.split(split), splits.space(config.world), config.world)
-        if part.features is None:
-            check_images_exist(splits, [part])
-            backbone = configured_backbone(config).to(team.device)
-        self.features = split_inputs(splits, part, backbone, config, team, progress).all_features().cpu()
+        check_images_exist(splits, [part])
+        encoder = configured_encoder(config, part.features).to(team.device)
+        self.features = split_inputs(splits, part, encoder, config, team, progress).all_features().cpu()
 
     @classmethod
     def of_run(

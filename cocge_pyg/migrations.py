@@ -36,7 +36,8 @@ def training_state(record: Record) -> Record:
 
 def split(record: Record) -> Record:
     """It did not say which splits the user gave, so the table that the run goes on with decides."""
-    return {"dealt": ["val", "test"], "left_out": [], "separator": None, "gaps": {}, "units": {}, "photos": {}} | record
+    empty: Record = {"left_out": [], "separator": None, "gaps": {}, "units": {}, "photos": {}}
+    return {"dealt": ["val", "test"], "input": "image", **empty} | record
 
 
 def run_description(record: Record) -> Record:

@@ -1,6 +1,7 @@
-"""A method of your own, in one file outside the package.
+"""Two methods of your own, in one file outside the package.
 
 cocge train DATA --out RUN --import examples/own_method.py --model translation
+cocge train TABLE --factors colour,article,gender --out RUN --import examples/own_method.py --model prototypes
 cocge evaluate RUN --import examples/own_method.py
 """
 
@@ -13,7 +14,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from cocge_pyg import CompositionSpace
-from cocge_pyg.models import CompositionModel, register_model
+from cocge_pyg.models import CompositionModel, SeparableScores, register_model
 
 
 @register_model("translation", lr=3e-3)
@@ -47,3 +48,36 @@ class Translation(CompositionModel):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(self(features, self.seen_ids), self.seen_position(labels))
+
+
+@register_model("prototypes", lr=3e-3)
+class Prototypes(CompositionModel):
+    """Each name has a prototype, and a combination scores the sum of its names' cosines with the image.
+
+    Such a sum is separable, so the package finds the best combinations and the exact loss without forming the grid.
+    """
+
+    takes_any_labels = True
+
+    def __init__(
+        self,
+        space: CompositionSpace,
+        state_features: Tensor,
+        object_features: Tensor,
+        feature_dim: int,
+        finetune: bool = False,
+        *,
+        embedding: Annotated[int, Field(gt=0)] = 64,
+        temperature: Annotated[float, Field(gt=0)] = 0.1,
+    ) -> None:
+        super().__init__(space)
+        self.temperature = temperature
+        self.head = nn.Sequential(nn.BatchNorm1d(feature_dim), nn.Linear(feature_dim, embedding))
+        self.prototypes = nn.ParameterList(0.1 * torch.randn(count, embedding) for count in space.shape)
+
+    def scorer(self, features: Tensor) -> SeparableScores:
+        images = F.normalize(self.head(features), dim=1) / self.temperature
+        return SeparableScores(self.space, [images @ F.normalize(names, dim=1).T for names in self.prototypes])
+
+    def loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.scorer(features).cross_entropy(labels)

@@ -16,6 +16,10 @@ from tests.helpers import quick_config
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_and_offline(tmp_path_factory):

@@ -80,6 +80,12 @@ def training(data, out, **settings):
     return [[row["loss"], row["auc"]] for row in figures(history)], evaluate(out, device="cpu").metrics.auc
 
 
+def refitting(data, out):
+    train(data, out, quick_config(epochs=1, tile=6, lr=1e-4, refit=True))
+    found = evaluate(out, device="cpu").deployed
+    return [found.pair.samples, found.pair.percent, round(found.calibration_error, 2)]
+
+
 def tuning(data, out, team):
     """Each rank has a cache of its own, and a batch that does not split evenly."""
     torch.manual_seed(0)
@@ -93,6 +99,7 @@ def tuning(data, out, team):
 
 def results(data, out, team):
     return {
+        "refitted": refitting(data, out / "refitted"),
         "exact": step(team),
         "sampled": step(team, negatives=20),
         "pairs_embedded": pairs_embedded(team),

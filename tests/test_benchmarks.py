@@ -10,6 +10,8 @@ from torch.testing import assert_close
 from cocge_pyg.utils.distributed import ALONE
 from tests.helpers import clustered_world
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 
 

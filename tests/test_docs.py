@@ -93,7 +93,7 @@ def test_a_commands_flags_exist(name, cocge):
 
 
 def test_every_setting_and_model_is_documented():
-    assert [item.name for item in fields(Config) if f"`{item.name}`" not in page("training.md")] == ["options"]
+    assert [name for name in Config.model_fields if f"`{name}`" not in page("settings.md")] == ["options"]
     names = {name for model in list_models() for name in (model, *model_options(model))}
     assert [name for name in names if f"`{name}`" not in page("methods.md")] == []
 

@@ -14,8 +14,18 @@ from cocge_pyg.datasets import FeatureDataset, load_splits
 from cocge_pyg.store.folder import RunFolder
 from tests.encoders.test_transformers import saved
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[1] / "experiments"
 ROWS = {"table2": 12, "table3": 7, "table4": 12, "table5": 17, "table6": 18, "figure2": 6}
+
+
+def measured(runs, figure, **options):
+    """What ``evaluate`` says of each run in a folder, as a table would print it."""
+    found = (evaluate(path.parent, **options) for path in runs.glob("*/run.json"))
+    return {f"{each.deployed.pair.percent if figure == 'predict' else each.metrics.auc:.2f}" for each in found} - {
+        "0.00"
+    }
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +52,14 @@ def script(runs, tmp_path, monkeypatch):
 def test_a_table_has_our_figure_and_the_papers_in_every_row(name, script):
     rows = script(name, "--datasets", "demo")
     assert len(rows) == ROWS[name]
-    assert all(0 <= float(row["auc"]) <= 100 and float(row["auc_paper"]) > 0 for row in rows)
+    assert all(float(row["auc_paper"]) > 0 for row in rows)
+    assert len({row["auc"] for row in rows}) > 2
+
+
+@pytest.mark.parametrize(("name", "world"), [("table2", "closed"), ("table4", "open")])
+def test_a_tables_figures_are_those_of_its_runs(name, world, script, tmp_path):
+    rows = script(name, "--datasets", "demo", "--runs", tmp_path / "runs", "--methods", "CompCos", "Co-CGE_ff")
+    assert {row["auc"] for row in rows} - {""} == measured(tmp_path / "runs", "auc", world=world)
 
 
 @pytest.mark.parametrize(("name", "figure", "count"), [("table7", "best_hm", 16), ("table9", "retrieval_hm", 35)])
@@ -238,7 +255,7 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
     assert len(rows) == 7
-    assert all(float(row["test_open"]) <= 100 for row in rows.values())
+    assert {row["test_open"] for row in rows.values()} >= measured(tmp_path, "auc", world="open") != set()
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
 
@@ -271,19 +288,6 @@ def test_tuning_is_compared_with_its_own_frozen_start(shapes, tmp_path, monkeypa
     assert [row["tuned"] for row in RunFolder(runs[1]).read_log()] == [0, 0, 1]
 
 
-def test_leaving_an_image_out_equals_fitting_without_it(monkeypatch):
-    monkeypatch.syspath_prepend(FOLDER)
-    script, names = runpy.run_path(str(FOLDER / "image_size.py")), torch.arange(30) % 3
-    features = torch.randn(30, 8) + torch.eye(8)[names]
-    rows, expected = torch.nn.functional.normalize(features - features.mean(dim=0)), []
-    for left_out in torch.eye(30, dtype=torch.bool):
-        known, targets = rows[~left_out], torch.eye(3)[names[~left_out]]
-        weights = torch.linalg.solve(known.T @ known + script["_RIDGE"] * torch.eye(8), known.T @ targets)
-        expected.append(float((rows[left_out] @ weights).argmax() == names[left_out]))
-    assert script["right_when_left_out"](features, names).tolist() == expected
-    assert 0 < sum(expected) < 30
-
-
 def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch):
     rows = []
     for number, path in enumerate(sorted(data.glob("images/*/*"))):
@@ -292,7 +296,7 @@ def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch)
         rows.append(f"{path.relative_to(data)},{state},{object_},{third},{state}{'|red' * (number % 3 == 0)},{split}")
     (data / "table.csv").write_text("\n".join(["image,state,object,third,all_states,split", *rows]))
     flags = ["--data", data / "table.csv", "--runs", tmp_path, "--out", tmp_path, "--seeds", 0]
-    flags += ["--set=backbone=small-cnn", "--set=epochs=1"]
+    flags += ["--set=backbone=small-cnn", "--set=epochs=4"]
     monkeypatch.syspath_prepend(FOLDER)
     for name, count, more in [
         ("factors", 2, ["--factors", "state,object,third"]),
@@ -302,7 +306,8 @@ def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch)
         monkeypatch.setattr(sys, "argv", [name, *map(str, flags + more)])
         runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
         table = list(csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines()))
-        assert [0 <= float(row["predict"]) <= 100 for row in table] == [True] * count
+        assert [float(row["predict"]) > 0 for row in table] == [True] * count
+        assert {row["predict"] for row in table} & measured(tmp_path, "predict")
 
 
 @pytest.mark.parametrize(
@@ -315,11 +320,12 @@ def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_
     table.write_text("\n".join(["image,state,object", *rows]))
     flags = ["--data", table, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *more]
     monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setattr(sys, "argv", [name, *map(str, flags), "--set=backbone=small-cnn", "--set=epochs=1"])
+    monkeypatch.setattr(sys, "argv", [name, *map(str, flags), "--set=backbone=small-cnn", "--set=epochs=4"])
     runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
     values = [float(row[figure]) for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
     assert len(values) == count
-    assert all(0 <= value <= 100 for value in values)
+    assert min(values) > 0
+    assert name == "new_primitives" or f"{values[0]:.2f}" in measured(tmp_path, "auc")
 
 
 def test_few_labels_are_set_beside_the_baseline_on_photos_that_neither_has_seen(data, tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import os
 import struct
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from hypothesis import example, given, settings
@@ -120,11 +121,12 @@ def test_any_value_anywhere_in_a_json_file(name, folder, data, value):
 
 @longer
 @given(data=st.data(), model=st.sampled_from(list_models()), value=VALUES)
-def test_any_value_for_any_setting(data, model, value):
-    with suppress(CocgeError):
-        name = data.draw(st.sampled_from([*Config().to_dict(), *model_options(model)]))
-        config = Config.create(**{"model": model, name: value})
+def test_any_value_for_any_setting_is_refused_or_can_be_stored(data, model, value):
+    def accepted(make, names):
+        with suppress(CocgeError):
+            return make(**{data.draw(st.sampled_from(names)): value})
+
+    if config := accepted(partial(Config.create, model=model), [*Config().to_dict(), *model_options(model)]):
         assert Config.from_record(json.loads(json.dumps(config.to_record(), allow_nan=False))) == config
-    with suppress(CocgeError):
-        config = CaptionConfig().updated(**{data.draw(st.sampled_from(list(CaptionConfig().to_dict()))): value})
-        assert CaptionConfig(**json.loads(json.dumps(config.to_dict(), allow_nan=False))) == config
+    if config := accepted(CaptionConfig().updated, list(CaptionConfig().to_dict())):
+        assert CaptionConfig.from_record(json.loads(json.dumps(config.to_dict(), allow_nan=False))) == config

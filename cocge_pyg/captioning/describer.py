@@ -12,7 +12,7 @@ from torch import Tensor
 from cocge_pyg.captioning.checkpoint import CaptionCheckpoint
 from cocge_pyg.captioning.decoding import FAULT_COST
 from cocge_pyg.data.images import expand_images
-from cocge_pyg.encoders.features import BATCH_SIZE, extract_features, readable_features
+from cocge_pyg.encoders.features import BATCH_SIZE, extract_features
 from cocge_pyg.utils.devices import choose_device
 
 _CANDIDATES = 20
@@ -65,10 +65,10 @@ class Describer:
 
         def descriptions() -> Iterator[Description]:
             while batch := list(islice(paths, BATCH_SIZE)):
-                features, errors = readable_features(networks.backbone, batch)
+                features, errors = networks.backbone.read(batch, 0)
                 texts = captions(features)
-                for path in batch:
-                    yield Description(path, None if path in errors else next(texts), errors.get(path))
+                for at, path in enumerate(batch):
+                    yield Description(path, None if at in errors else next(texts), errors.get(at))
 
         return descriptions()
 

@@ -20,13 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where audit.csv and audit.html go (default: audit)",
     )
     parser.add_argument("--photos", type=int, default=200, metavar="N", help="rows on the page (default: 200)")
-    parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
-    flags.add_label_form(parser)
-    flags.add_label_reading(parser)
-    flags.add_backbone(parser)
+    flags.add(
+        parser, "columns", "input", "factors", "partial", "separator", "images", "skip_bad_rows", "backbone", "features"
+    )
     flags.add_settings(parser)
-    flags.add_seed(parser)
-    flags.add_device(parser, default=None)
+    flags.add(parser, "seed", "device")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -40,6 +38,6 @@ def run(args: argparse.Namespace) -> None:
     show(f"The other rows suggest another label for {len(doubted):,} of {len(audit.rows):,}.")
     if doubted:
         show(f"They make mistakes too, and are at least {SURE:.0%} sure for {count_sure(audit):,} of those.")
-        rows = [[row.image.name, " ".join(row.label), " ".join(row.suggestion)] for row in doubted[:_LISTED]]
+        rows = [[row.name, " ".join(row.label), " ".join(row.suggestion)] for row in doubted[:_LISTED]]
         show_table([["most doubtful", "label", "suggestion"], *rows])
     show(f"Wrote {table} and {page}")

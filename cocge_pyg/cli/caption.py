@@ -49,9 +49,9 @@ def _add_train_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data", metavar="DATA", type=Path, help="a table of image,caption, or Karpathy's or COCO's JSON"
     )
-    flags.add_label_reading(parser)
+    flags.add(parser, "images", "skip_bad_rows")
     parser.add_argument("--columns", metavar="IMAGE,CAPTION", help="your names for the columns")
-    flags.add_backbone(parser)
+    flags.add(parser, "backbone")
     parser.add_argument("--start-from", type=Path, metavar="RUN", help="take over another run's settings and stages")
     _add_run_arguments(parser)
 

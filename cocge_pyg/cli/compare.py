@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="runs, or folders that hold runs")
     flags.add_import(parser)
     flags.add_split(parser)
-    flags.add_world(parser, default="as trained")
+    flags.add(parser, "world")
     flags.add_locations(parser)
     flags.add_device(parser)
     parser.add_argument("--topk", type=int, default=1, metavar="K", help="right means among the K best (default: 1)")

@@ -9,12 +9,13 @@ from cocge_pyg.cli import flags
 from cocge_pyg.cli.figures import add_whole_curve, show_figures
 from cocge_pyg.cli.output import one_line, show, wants_progress
 from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.utils.choices import NOUNS
 
 if TYPE_CHECKING:
     from cocge_pyg.evaluation.deployed import DeployedAccuracy
     from cocge_pyg.evaluation.of_run import Evaluation
 
-_FOR_OWN_SPLITS = ("split", "world", "hard_mask", "mask_from", "data", "features", "whole_curve")
+_FOR_OWN_SPLITS = ("split", "world", "hard_mask", "mask_from", "data", "whole_curve")
 _FOR_NEW_LABELS = {
     "columns": "--columns",
     "image_folder": "--images",
@@ -32,10 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="IMAGE,STATE,OBJECT",
         help="their columns of the image and each factor (default: as trained)",
     )
-    flags.add_separator(parser)
-    flags.add_label_reading(parser)
-    flags.add_unseen_share(parser)
-    flags.add_world(parser, default="as trained")
+    flags.add(parser, "separator", "images", "skip_bad_rows", "unseen_share", "world")
     parser.add_argument(
         "--hard-mask",
         action=argparse.BooleanOptionalAction,
@@ -86,6 +84,7 @@ def _on_new_labels(args: argparse.Namespace) -> None:
         columns=args.columns,
         images=args.image_folder,
         separator=args.separator,
+        features=args.features,
         skip_bad_rows=bool(args.skip_bad_rows),
         topk=args.topk,
         unseen_share=args.unseen_share,
@@ -104,7 +103,8 @@ def show_evaluation(result: "Evaluation", *, as_json: bool = False, whole_curve:
     if result.deployed is not None and not as_json:
         is_crossed = result.deployed.measured_on == CROSS_VALIDATION
         _show_deployed(
-            result.deployed, "new photos, by cross-validation" if is_crossed else f"the {result.split} split"
+            result.deployed,
+            f"new {NOUNS[result.deployed.input]}, by cross-validation" if is_crossed else f"the {result.split} split",
         )
         show(
             "\nThe research protocol takes the model that saw only train, and chooses its bias on the labels it judges:"
@@ -126,24 +126,25 @@ def _show_deployed(result: "DeployedAccuracy", where: str) -> None:
     from cocge_pyg.evaluation.deployed import other_mix
 
     show(f"What predict answers on {where}, top-{result.topk} (percent right, with 95% intervals)")
+    noun = NOUNS[result.input]
     every, whole = ("all names", "combinations") if result.further else ("both names", "pairs")
     labels = [every, *map(one_line, result.factors), f"seen {whole}", f"unseen {whole}"]
     for label, found in zip(
         labels, (result.pair, result.state, result.object, *result.further, result.seen, result.unseen), strict=True
     ):
         if found is not None:
-            show(f"  {label:<20}{found.percent:6.2f}  ({found.low:.1f} to {found.high:.1f}, {found.samples:,} images)")
+            show(f"  {label:<20}{found.percent:6.2f}  ({found.low:.1f} to {found.high:.1f}, {found.samples:,} {noun})")
     show(f"  {'calibration error':<20}{result.calibration_error:6.2f}" + "  (of the top-1 answer)" * (result.topk > 1))
     if result.off_topic is not None:
         show(f"  {'flagged off topic':<20}{result.off_topic:6.2f}")
     if remark := other_mix(result):
         show(remark)
     if result.several_true:
-        show(f"{result.several_true:,} images have several true names, and any of them counts as right.")
+        show(f"{result.several_true:,} {noun} have several true names, and any of them counts as right.")
     for factor, names in zip(
         result.factors, (result.unknown_states, result.unknown_objects, *result.unknown_further), strict=True
     ):
         if names:
             counts = listing((f"{name!r} ({count:,})" for name, count in names.items()), 10)
             total = sum(names.values())
-            show(f"The run lacks the {one_line(factor)} of {total:,} images, which count as wrong: {counts}.")
+            show(f"The run lacks the {one_line(factor)} of {total:,} {noun}, which count as wrong: {counts}.")

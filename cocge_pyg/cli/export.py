@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="where model.onnx and model.json go")
     parser.add_argument("--topk", type=int, default=5, metavar="K", help="pairs to give for each image (default: 5)")
-    flags.add_unseen_share(parser)
+    flags.add(parser, "unseen_share")
 
 
 def run(args: argparse.Namespace) -> None:

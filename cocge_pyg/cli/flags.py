@@ -1,13 +1,39 @@
 """Arguments that several commands share, so that each means the same everywhere."""
 
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+import re
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
+from cocge_pyg.config.sections import SECTIONS, SETTINGS, annotations
 from cocge_pyg.errors import CocgeError
 
 _DESTINATIONS = {"images": "image_folder"}  # Several commands have a positional argument called images.
+
+
+def add(parser: ArgumentParser, *names: str) -> None:
+    """The flags of these settings. A value is ``None`` unless it is given."""
+    for name in names:
+        setting, (hint, *_) = SETTINGS[name], (annotations(s)[name] for s in SECTIONS if name in s.model_fields)
+        kinds = set(_parts(hint))
+        options: dict[str, Any] = {"metavar": setting.flag, "type": next(iter(kinds & {int, float}), str)}
+        if bool in kinds:
+            options = {"action": BooleanOptionalAction if NoneType in kinds else "store_true"}
+        elif get_origin(hint) is Literal:
+            options = {"choices": get_args(hint)}
+        elif name == "words":
+            options["action"] = "append"
+        text = re.sub(r"\]\(.*?\)|[\[`]", "", setting.meaning).partition(". ")[0].rstrip(".")
+        flag, destination = f"--{name.replace('_', '-')}", _DESTINATIONS.get(name, name)
+        parser.add_argument(flag, dest=destination, default=None, help=text[0].lower() + text[1:], **options)
+
+
+def _parts(hint: Any) -> Iterator[Any]:
+    yield hint
+    for argument in get_args(hint):
+        yield from _parts(argument)
 
 
 def add_run(parser: ArgumentParser, *, imports: bool = True) -> None:
@@ -32,63 +58,14 @@ def add_images(parser: ArgumentParser) -> None:
     parser.add_argument("images", metavar="IMAGES", type=Path, nargs="+", help="files, or folders to search")
 
 
-def add_label_reading(parser: ArgumentParser) -> None:
-    """The values are ``args.image_folder`` and ``args.skip_bad_rows``; both are ``None`` unless they are given."""
-    parser.add_argument(
-        "--images",
-        dest="image_folder",
-        metavar="FOLDER",
-        help="find the table's images in this folder, by name or stem",
-    )
-    parser.add_argument(
-        "--skip-bad-rows", action="store_true", default=None, help="leave out rows that cannot be used, and list them"
-    )
-
-
-def add_label_form(parser: ArgumentParser) -> None:
-    parser.add_argument("--factors", metavar="A,B,...", help="the columns of two or more labels")
-    parser.add_argument("--partial", action="store_true", default=None, help="an empty cell is an unknown label")
-    add_separator(parser)
-
-
-def add_separator(parser: ArgumentParser) -> None:
-    parser.add_argument("--separator", metavar="TEXT", help="what joins several true names in one cell, such as '|'")
-
-
-def add_split_from(parser: ArgumentParser) -> None:
-    parser.add_argument("--split-from", metavar="RUN", help="keep the split of this earlier run")
-
-
-def add_unseen_share(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--unseen-share",
-        type=float,
-        metavar="P",
-        help="the share of images that you expect to show an unseen pair, between 0 and 1",
-    )
-
-
-def add_device(parser: ArgumentParser, default: str | None = "auto") -> None:
-    """Where it is a setting, the default is ``None``, which leaves the choice to a file or a resumed run."""
-    parser.add_argument("--device", default=default, help="auto (default), cpu, cuda or cuda:N")
+def add_device(parser: ArgumentParser) -> None:
+    """For a command that has no settings."""
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
 
 
 def add_split(parser: ArgumentParser, default: str | None = "test") -> None:
     said = default or "test, or val if there is none"
     parser.add_argument("--split", choices=["train", "val", "test"], default=default, help=f"default: {said}")
-
-
-def add_seed(parser: ArgumentParser) -> None:
-    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same result (default: 0)")
-
-
-def add_world(parser: ArgumentParser, default: str = "open") -> None:
-    meaning = f"whether any pair may occur, or only the listed ones (default: {default})"
-    parser.add_argument("--world", choices=["open", "closed"], help=meaning)
-
-
-def add_backbone(parser: ArgumentParser) -> None:
-    parser.add_argument("--backbone", help="a hub name, a timm name, torchvision/NAME or a folder")
 
 
 def add_formats(parser: ArgumentParser, *, csv: bool = False, latex: bool = False) -> None:
@@ -115,8 +92,7 @@ def add_training(parser: ArgumentParser) -> None:
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--resume", action="store_true", help="go on with the run in RUN, with its settings")
     start.add_argument("--overwrite", action="store_true", help="replace the run in RUN")
-    add_seed(parser)
-    add_device(parser, default=None)
+    add(parser, "seed", "device")
 
 
 def add_settings(parser: ArgumentParser) -> None:

@@ -18,7 +18,7 @@ _GRID_STATES, _GRID_OBJECTS = 16, 50
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
-    flags.add_seed(parser)
+    flags.add(parser, "seed")
     flags.add_formats(parser)
 
 

@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_run(parser)
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: report.html in RUN")
     flags.add_split(parser, default=None)
-    flags.add_unseen_share(parser)
+    flags.add(parser, "unseen_share")
     flags.add_locations(parser)
     flags.add_device(parser)
 

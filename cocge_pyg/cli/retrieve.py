@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_predictor_arguments(parser)
     parser.add_argument("query", metavar="QUERY", help='a pair such as "suede boots", or one name alone')
     flags.add_images(parser)
-    flags.add_unseen_share(parser)
+    flags.add(parser, "unseen_share")
     parser.add_argument("--topk", type=int, default=10, metavar="K", help="images to give (default: 10)")
     flags.add_formats(parser, csv=True)
 

@@ -8,58 +8,23 @@ from cocge_pyg.cli import flags
 from cocge_pyg.cli.compare import show_rows
 from cocge_pyg.cli.figures import show_figures
 from cocge_pyg.cli.output import one_line, show, wants_progress
+from cocge_pyg.config.sections import SETTINGS
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.utils.choices import NOUNS
 
 if TYPE_CHECKING:
     from cocge_pyg.config.settings import Config
     from cocge_pyg.evaluation.deployed import DeployedAccuracy
     from cocge_pyg.training.callbacks import EpochCallback
 
-_FLAGS = (
-    "preset",
-    "columns",
-    "factors",
-    "partial",
-    "separator",
-    "images",
-    "skip_bad_rows",
-    "split_from",
-    "unseen_share",
-    "refit",
-    "model",
-    "world",
-    "backbone",
-    "features",
-    "words",
-    "epochs",
-    "patience",
-    "seed",
-    "finetune",
-    "tune_blocks",
-    "device",
-)
+_FLAGS = ("preset", *(name for name, setting in SETTINGS.items() if setting.flag is not None))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
-    flags.add_unseen_share(parser)
     add_run_arguments(parser)
     parser.add_argument("--seeds", type=int, nargs="+", metavar="N", help="train once for each, into RUN/seed-N")
-    parser.add_argument(
-        "--refit",
-        action=argparse.BooleanOptionalAction,
-        help="end by training on every split, or on train alone (default: on all but the splits that you gave)",
-    )
-    parser.add_argument(
-        "--model",
-        help="cocge, cocge-prior, compcos, cge, symnet, tmn, aop, le-plus, kg-sp, ... (default: the preset's)",
-    )
-    flags.add_world(parser)
-    flags.add_backbone(parser)
-    parser.add_argument("--features", metavar="FILE", help="a *_featurers.t7 file, in place of images and backbone")
-    parser.add_argument("--patience", type=int, metavar="N", help="stop after N epochs without a better one")
-    parser.add_argument("--finetune", action="store_true", default=None, help="train the backbone too")
-    parser.add_argument("--tune-blocks", type=int, metavar="N", help="then also train a ViT's last N blocks")
+    flags.add(parser, "unseen_share", "refit", "model", "world", "backbone", "patience", "finetune", "tune_blocks")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -> None:
@@ -69,22 +34,19 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
         type=Path,
         help="a table (CSV, JSON Lines, Parquet, xlsx), a folder of state_object folders, or a benchmark",
     )
-    parser.add_argument("--columns", metavar="IMAGE,STATE,OBJECT", help="your names for the columns")
-    flags.add_label_form(parser)
-    flags.add_label_reading(parser)
-    flags.add_split_from(parser)
+    flags.add(parser, "columns", "input", "factors", "partial", "separator", "images", "skip_bad_rows", "split_from")
     parser.add_argument(
         "--preset", help="best (default for own labels), accurate, none, or the paper's: ut-zappos, mit-states, cgqa"
     )
     if words:
-        parser.add_argument("--words", action="append", help="word vectors or a text encoder; repeat it to concatenate")
+        flags.add(parser, "words", "features")
     flags.add_settings(parser)
     flags.add_import(parser)
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_training(parser)
-    parser.add_argument("--epochs", type=int, metavar="N", help="the maximum number of epochs")
+    flags.add(parser, "epochs")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -98,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
     if seed_folders(args.out):
         raise CocgeError(f"{args.out} holds a run for each seed. Add --seeds, or choose another --out.")
     _train(args, config_from(args), args.out)
-    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} IMAGES{code}")
+    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} FILES{code}")
 
 
 def _train(args: argparse.Namespace, config: "Config", out: Path, *callbacks: "EpochCallback") -> dict[str, Any]:
@@ -117,13 +79,14 @@ def _show_accuracy(found: "DeployedAccuracy") -> None:
 
     pair, parts = found.pair, zip(found.factors, (found.state, found.object, *found.further), strict=True)
     names = ", ".join(f"{one_line(factor)} {part.percent:.0f}%" for factor, part in parts)
+    noun = NOUNS[found.input]
     method = {
-        CROSS_VALIDATION: f"by cross-validation on {pair.samples:,} of your photos",
-        "test": f"on the {pair.samples:,} test photos",
-        "val": f"on the {pair.samples:,} validation photos, which also chose the epoch",
+        CROSS_VALIDATION: f"by cross-validation on {pair.samples:,} of your {noun}",
+        "test": f"on the {pair.samples:,} test {noun}",
+        "val": f"on the {pair.samples:,} validation {noun}, which also chose the epoch",
     }[found.measured_on]
     show(
-        f"\nThe model gets {'all' if found.further else 'both'} names right for {pair.percent:.0f}% of photos that it "
+        f"\nThe model gets {'all' if found.further else 'both'} names right for {pair.percent:.0f}% of {noun} that it "
         f"has not seen (95% interval: {pair.low:.0f} to {pair.high:.0f}).\nEach name alone: {names}. "
         f"This was measured {method}."
     )

@@ -13,9 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backbone", required=True, help="such as google/siglip-base-patch16-224, or a folder")
     parser.add_argument("--prompt", help='default: "a photo of {state} {object}."')
     flags.add_split(parser)
-    flags.add_world(parser)
-    flags.add_device(parser, default=None)
-    flags.add_seed(parser)
+    flags.add(parser, "world", "device", "seed")
     flags.add_figures(parser)
 
 

@@ -3,32 +3,36 @@
 import os
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import fields
 from importlib import resources
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast, get_type_hints
+from typing import Any
 
 import yaml
+from pydantic import Field
 
 from cocge_pyg.config.prior_file import read_prior
+from cocge_pyg.config.sections import (
+    SETTINGS,
+    ComputationSettings,
+    EncoderSettings,
+    KnowledgeSettings,
+    LabelSettings,
+    OptimisationSettings,
+    TaskSettings,
+    TuningSettings,
+)
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.data.cells import LabelForm
-from cocge_pyg.data.dataset import World
+from cocge_pyg.data.words.lookup import DEFAULT_TEXT_ENCODER
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.registry import builder_of, model_options, training_defaults
-from cocge_pyg.nn.adjacency import Backend
-from cocge_pyg.nn.execution import ComputePath, Execution, Precision
+from cocge_pyg.nn.execution import Execution
+from cocge_pyg.utils.choices import InputKind
 from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.plugins import is_outside
 from cocge_pyg.utils.typed import (
-    Count,
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    Range,
-    Rate,
     check_stored_names,
     coerce,
     storable,
@@ -39,100 +43,63 @@ PLACES = ("features", "images", "split_from")
 # These two may also be names on a model hub.
 PATH_SETTINGS = (*PLACES, "backbone", "words")
 
+_DEFAULT_MODEL = TaskSettings.model_fields["model"].default
 _PRESETS = resources.files("cocge_pyg.config") / "presets"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    """The settings of a run; ``docs/training.md`` explains each. Build one with :meth:`create`.
+class Config(
+    ComputationSettings,
+    TuningSettings,
+    OptimisationSettings,
+    EncoderSettings,
+    KnowledgeSettings,
+    LabelSettings,
+    TaskSettings,
+):
+    """The settings of a run; ``docs/settings.md`` explains each. Build one with :meth:`create`.
 
     The constructor takes values as they are given, with no preset and without a model's own training defaults.
     ``options`` holds the model's settings, defaults included, so that a later release's cannot change a stored run.
     """
 
-    preset: str | None = field(default=None, init=False)
-    model: str = "cocge"
-    world: World = "open"
-    hard_mask: bool = False
+    options: dict[str, Any] = Field(default_factory=dict)
 
-    columns: tuple[str, ...] = ()
-    factors: tuple[str, ...] = ()
-    partial: bool = False
-    separator: str | None = None
-    images: str | None = None
-    skip_bad_rows: bool = False
-    split_seed: Count | None = None
-    split_from: str | None = None
-    unseen_share: Annotated[float, Range(0, 1, strict=True)] | None = None
-    refit: bool | None = None
-
-    related_states: tuple[tuple[str, ...], ...] = ()
-    related_objects: tuple[tuple[str, ...], ...] = ()
-    prior: dict[str, dict[str, float]] = field(default_factory=dict)
-    prior_weight: NonNegativeFloat = 1.0
-    impossible: tuple[tuple[str, ...], ...] = ()
-
-    backbone: str = "resnet18.a1_in1k"
-    preprocessing: Literal["backbone", "paper", "whole"] = "backbone"
-    image_size: PositiveInt | None = None
-    pooled_layers: tuple[PositiveInt, ...] = ()
-    extraction: Literal["exact", "int8"] = "exact"
-    features: str | None = None
-    finetune: bool = False
-    min_crop_area: Annotated[float, Range(0, 1, strict=True)] = 0.08
-    words: tuple[str, ...] = ()
-    aliases: dict[str, str] = field(default_factory=dict)
-
-    epochs: PositiveInt = 60
-    patience: PositiveInt | None = None
-    max_minutes: PositiveFloat | None = None
-    seed: Count = 0
-    batch_size: PositiveInt = 128
-    lr: PositiveFloat = 5e-5
-    lr_half_life: PositiveInt | None = None
-    backbone_lr: PositiveFloat = 5e-6
-    weight_decay: NonNegativeFloat = 5e-5
-
-    tune_blocks: Count = 0
-    tune_epochs: PositiveInt = 2
-    tune_batch_size: PositiveInt = 32
-    tune_lr: PositiveFloat = 4e-5
-    tune_head_lr: PositiveFloat = 3e-4
-    tune_patch_dropout: Rate = 0.5
-
-    device: str = "auto"
-    path: ComputePath = "auto"
-    backend: Backend = "csr"
-    tile: PositiveInt | None = None
-    memory_budget_mib: Count | None = None
-    precision: Precision = "float32"
-
-    options: dict[str, Any] = field(default_factory=dict)
-
-    # Whether nobody has named a preset or a model. It is no setting, and is not stored.
-    _left_to_defaults = False
+    _preset: str | None = None
+    # Whether nobody has named a preset or a model.
+    _left_to_defaults: bool = False
     # What the user has set on top of a preset, if the config was made by create().
-    _given = cast("dict[str, object] | None", None)
+    _given: dict[str, object] | None = None
 
-    def __post_init__(self) -> None:
-        for name, annotation in _annotations().items():
-            object.__setattr__(self, name, coerce(name, getattr(self, name), annotation))
-        object.__setattr__(self, "options", model_options(self.model, self.options))
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        values, self._left_to_defaults = vars(self), self.model == _DEFAULT_MODEL
+        values["options"] = model_options(self.model, self.options)
         for name in (name for name, value in self.options.items() if value is Parameter.empty):
             raise CocgeError(f"The setting {name} of {self.model} has no default. Give it one in the constructor.")
-        object.__setattr__(self, "_left_to_defaults", self.model == Config.model)
         for name in "columns", "factors":
-            if len(listed := getattr(self, name)) == 1:
-                object.__setattr__(self, name, tuple(listed[0].split(",")))
+            if len(values[name]) == 1:
+                values[name] = tuple(values[name][0].split(","))
         if len(self.factors) == 1:
             raise CocgeError(
                 f"The only factor is {self.factors[0]!r}. Name two or more, such as colour,article,gender."
             )
         self.execution()
+        if self.features and self.features.lower().endswith((".npy", ".safetensors", ".parquet")):
+            values["input"] = "features"
+        if self.input == "text" and (self.features or self.finetune or self.tune_blocks or self.extraction != "exact"):
+            raise CocgeError("Texts are encoded frozen and exactly. Leave out --features, any tuning, and extraction.")
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
         if self.tune_blocks:
             self._check_tuning()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and self._values() == other._values()
+
+    @property
+    def preset(self) -> str | None:
+        """The one that the settings started from."""
+        return self._preset
 
     def _check_tuning(self) -> None:
         obstacles = {
@@ -158,8 +125,10 @@ class Config:
         preset = coerce("preset", preset, str | None)
         general = {} if preset is None else _read_preset(preset)
         by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
-        model = coerce("model", settings.get("model", general.pop("model", cls.model)), str)
+        model = coerce("model", settings.get("model", general.pop("model", _DEFAULT_MODEL)), str)
         registered = training_defaults(model)
+        if coerce("input", settings.get("input", "image"), InputKind) == "text":
+            general["backbone"] = DEFAULT_TEXT_ENCODER
         chosen = general | registered | settings
         base = cls(model=model).updated(**{key: chosen[key] for key in ("world", "backbone") if key in chosen})
         base = base.updated(
@@ -169,9 +138,9 @@ class Config:
             | by_model.get(model, {})
             | by_model.get(f"{model}/{base.world}", {})
         )
-        object.__setattr__(base, "preset", preset)
-        object.__setattr__(base, "_left_to_defaults", left_to_defaults)
-        object.__setattr__(base, "_given", {})
+        base._preset = preset
+        base._left_to_defaults = left_to_defaults
+        base._given = {}
         return base.updated(**settings)
 
     def updated(self, **settings: object) -> "Config":
@@ -184,7 +153,7 @@ class Config:
         model = coerce("model", settings.get("model", self.model), str)
         options = dict(self.options) if model == self.model else model_options(model)
         # A user's model keeps its options' names, whatever general settings are added.
-        general = {item.name for item in fields(self)} - {"options", *options}
+        general = SETTINGS.keys() - options.keys()
         for key in settings.keys() - general - options.keys():
             raise CocgeError(unknown("setting", key, general | options.keys()))
         options |= {key: value for key, value in settings.items() if key not in general}
@@ -194,8 +163,8 @@ class Config:
             file = coerce("prior", changes["prior"], str | None)
             changes["prior"] = read_prior(Path(file).expanduser()) if file else {}
         config = Config.from_record(self._values() | changes | {"options": options})
-        object.__setattr__(config, "_left_to_defaults", self._left_to_defaults and "model" not in settings)
-        object.__setattr__(config, "_given", None if self._given is None else self._given | settings)
+        config._left_to_defaults = self._left_to_defaults and "model" not in settings
+        config._given = None if self._given is None else self._given | settings
         return config
 
     def to_dict(self) -> dict[str, Any]:
@@ -212,15 +181,15 @@ class Config:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Config":
         """A setting that the record lacks is newer than it, and its default must mean what was done before."""
-        check_stored_names(record, (item.name for item in fields(cls)))
-        _check_stored_options(record.get("model", cls.model), record.get("options", {}))
+        check_stored_names(record, [*SETTINGS, "preset", "options"])
+        _check_stored_options(record.get("model", _DEFAULT_MODEL), record.get("options", {}))
         config = cls(**{name: value for name, value in record.items() if name != "preset"})
-        object.__setattr__(config, "preset", record.get("preset"))
-        object.__setattr__(config, "_left_to_defaults", False)
+        config._preset = record.get("preset")
+        config._left_to_defaults = False
         return config
 
     def _values(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        return {"preset": self.preset, **vars(self)}
 
     @property
     def seed_of_split(self) -> int:
@@ -233,7 +202,7 @@ class Config:
         return Config.from_record(self._values() | {"finetune": False, "tune_blocks": 0})
 
     def label_form(self) -> LabelForm:
-        return LabelForm(self.factors, self.partial, self.separator)
+        return LabelForm(self.factors, self.partial, self.separator, self.input, self.features)
 
     def execution(self, team: Team = ALONE) -> Execution:
         return Execution(
@@ -268,11 +237,6 @@ def for_own_labels(config: Config) -> Config:
     plain = Config().to_dict()
     given = {name: value for name, value in config.to_dict().items() if value != plain[name]} | (config._given or {})
     return config if given.keys() & config.options.keys() else Config.create(OWN_DATA_PRESET, **given)
-
-
-@cache
-def _annotations() -> dict[str, Any]:
-    return get_type_hints(Config, include_extras=True)
 
 
 def _check_stored_options(model: str, stored: Mapping[str, Any]) -> None:

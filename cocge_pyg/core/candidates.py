@@ -93,7 +93,8 @@ class Candidates:
     @cached_property
     def unseen(self) -> Tensor:
         """The ascending ids of the others. They take 8 bytes each."""
-        return (ids := self.ids())[~self.space.is_seen(ids)]
+        ids = self.ids()
+        return ids[~self.space.is_seen(ids)]
 
     def prepared(self, source: object, make: Callable[[], T]) -> T:
         """What ``make()`` derives from these candidates and a ``source``, kept until another source is given."""
@@ -104,7 +105,8 @@ class Candidates:
         return value
 
     def _with_given(self, ids: Tensor) -> Tensor:
-        return (ids := ids.cpu())[self._has_given(ids)].unique()
+        kept: Tensor = ids[self._has_given(ids)].cpu().unique()
+        return kept
 
     def _has_given(self, ids: Tensor) -> Tensor:
         names, found = self.space.factorize(ids) if self.given else (), torch.ones_like(ids, dtype=torch.bool)

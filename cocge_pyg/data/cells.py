@@ -8,6 +8,7 @@ from itertools import product
 
 from cocge_pyg.core.space import Pair
 from cocge_pyg.errors import listing
+from cocge_pyg.utils.choices import InputKind
 
 _UNKNOWN = {"-", "--", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"}
 _UNKNOWN |= {"#div/0!", "#name?", "#null!", "#num!", "#ref!", "#value!"}  # A spreadsheet's failed formulas.
@@ -21,6 +22,8 @@ class LabelForm:
     factors: tuple[str, ...] = ()
     partial: bool = False
     separator: str | None = None
+    input: InputKind = "image"
+    features: str | None = None
 
 
 PLAIN = LabelForm()

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,8 +12,8 @@ from cocge_pyg.core.space import CompositionSpace, Pair, space_of
 from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.data.photos import Photo
 from cocge_pyg.errors import CocgeError, listing, unknown
+from cocge_pyg.utils.choices import NOUNS, InputKind, World
 
-World = Literal["open", "closed"]
 SPLITS = ("train", "val", "test")
 FACTORS = ("state", "object")
 
@@ -64,8 +63,9 @@ class Dataset:
         dealt: Those of ``val`` and ``test`` that were chosen automatically. The deployed model learns from them too.
         gaps: For ``val`` and ``test``, the rows that belong there but have a gap, so that they cannot be judged.
         units: For each image that has a group or a copy, a key that it shares with those.
-        photos: What each image's file held when the labels were read.
+        contents: What each image's file, text or row of features held when the labels were read.
         moved: Where the images are now that no longer lie under their names.
+        input: What is labelled. A split's ``images`` are the texts themselves, or the names of rows of features.
     """
 
     source: Path
@@ -81,8 +81,9 @@ class Dataset:
     dealt: tuple[str, ...] = ()
     gaps: Mapping[str, Split] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
-    photos: Mapping[str, Photo] = field(default_factory=dict)
+    contents: Mapping[str, Photo] = field(default_factory=dict)
     moved: Mapping[str, Path] = field(default_factory=dict)
+    input: InputKind = "image"
 
     @property
     def folder(self) -> Path:
@@ -136,7 +137,7 @@ class Dataset:
 
     def describe_splits(self) -> list[str]:
         pair = "pair" if len(self.factors) == 2 else "combination"
-        lines = [f"train: {len(self.train):,} images of {len(self.train.pairs):,} {pair}s."]
+        lines = [f"train: {len(self.train):,} {NOUNS[self.input]} of {len(self.train.pairs):,} {pair}s."]
         for name in "val", "test":
             unseen = self.unseen_pairs(name)
             held_out = (
@@ -144,7 +145,7 @@ class Dataset:
                 if unseen
                 else f"no {pair} held out"
             )
-            lines.append(f"{name}: {len(self.split(name)):,} images; {held_out}.")
+            lines.append(f"{name}: {len(self.split(name)):,} {NOUNS[self.input]}; {held_out}.")
         return lines
 
     def learnt_splits(self, refit: bool | None) -> tuple[str, ...]:
@@ -178,6 +179,14 @@ class Dataset:
         """With a ``change`` made to every split."""
         train, val, test = (change(self.split(name)) for name in SPLITS)
         return replace(self, train=train, val=val, test=test, gaps={n: change(part) for n, part in self.gaps.items()})
+
+    @property
+    def reads_files(self) -> bool:
+        return self.input == "image" and self.train.features is None
+
+    def inputs(self, split: Split) -> Sequence[Path] | Sequence[str]:
+        """What an encoder takes, for a ``split`` that has no features."""
+        return self.paths(split) if self.input == "image" else split.images
 
     def paths(self, split: Split) -> list[Path]:
         """The image files of a ``split``, in its order."""

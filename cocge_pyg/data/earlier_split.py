@@ -17,8 +17,8 @@ def splits_by_image(dataset: Dataset) -> dict[str, str]:
 
 def recorded_photos(dataset: Dataset, images: Sequence[str]) -> list[Photo]:
     """What the ``images`` held when they were read. Where a data set has no record of that, what they hold now."""
-    if dataset.photos:
-        return [dataset.photos.get(image, Photo()) for image in images]
+    if dataset.contents:
+        return [dataset.contents.get(image, Photo()) for image in images]
     return photos_of(map(dataset.locate, images))
 
 
@@ -32,7 +32,9 @@ def match_images(earlier: Dataset, labels: Labels) -> dict[str, str]:
     recorded = dict(zip(old, recorded_photos(earlier, old), strict=True))
     matches = {
         image: image if recorded.get(image) == photo else old[row]
-        for image, photo, row in zip(images, labels.photos, originals(labels.photos, [*recorded.values()]), strict=True)
+        for image, photo, row in zip(
+            images, labels.contents, originals(labels.contents, [*recorded.values()]), strict=True
+        )
         if row is not None
     }
     for name_of in str, lambda image: PurePosixPath(image).name:
@@ -52,16 +54,18 @@ def relocated(dataset: Dataset, images: Sequence[str], places: Sequence[Path] = 
 
     They are looked for in ``places``, or else anywhere in the data set's folder of images.
     """
-    images = [image for image in images if image in dataset.photos]
+    images = [image for image in images if image in dataset.contents and dataset.input == "image"]
     present = photos_of(map(dataset.locate, images))
-    strayed = [image for image, now in zip(images, present, strict=True) if now.digest != dataset.photos[image].digest]
+    strayed = [
+        image for image, now in zip(images, present, strict=True) if now.digest != dataset.contents[image].digest
+    ]
     if not strayed:
         return dataset, []
     paths = list(dict.fromkeys([*map(dataset.locate, strayed), *(places or find_images(dataset.image_folder))]))
     # Another of the run's photos may look like a lost one, and must not stand in for it.
-    wanted = {dataset.photos[image].digest for image in strayed}
-    others = {photo.digest for photo in dataset.photos.values()} - wanted
+    wanted = {dataset.contents[image].digest for image in strayed}
+    others = {photo.digest for photo in dataset.contents.values()} - wanted
     found = {path: photo for path, photo in zip(paths, photos_of(paths), strict=True) if photo.digest not in others}
-    rows, paths = originals([dataset.photos[image] for image in strayed], [*found.values()]), [*found]
+    rows, paths = originals([dataset.contents[image] for image in strayed], [*found.values()]), [*found]
     moved = {image: paths[row] for image, row in zip(strayed, rows, strict=True) if row is not None}
     return replace(dataset, moved={**dataset.moved, **moved}), [image for image in strayed if image not in moved]

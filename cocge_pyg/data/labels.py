@@ -8,11 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.cells import PLAIN, LabelForm, cell_of, hints, names_in
 from cocge_pyg.data.copies import joined_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
+from cocge_pyg.data.digests import content_digest
+from cocge_pyg.data.feature_files import contents_of, rows_of, with_rows
 from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.photos import Photo, copy_keys, photos_of
 from cocge_pyg.data.problems import Problem, refuse, unreadable_images
@@ -70,8 +75,8 @@ class Labels:
         factors: The user's words for state and object.
         problems: What must be mended or skipped.
         left_out: The problems whose rows have been skipped.
-        has_files: False where a program gave features in place of images.
-        form: Whether a cell may be empty, or hold several names.
+        features: ``[N, F]``, for all rows as they were read, if those are the inputs.
+        form: What is labelled, and whether a cell may be empty or hold several names.
         refused: The rows that are a problem for their gaps. Once mended, they will show their other names.
     """
 
@@ -81,7 +86,7 @@ class Labels:
     factors: tuple[str, ...] = FACTORS
     problems: Sequence[Problem] = ()
     left_out: Sequence[Problem] = ()
-    has_files: bool = True
+    features: Tensor | None = None
     form: LabelForm = PLAIN
     refused: Sequence[Entry] = ()
 
@@ -90,13 +95,30 @@ class Labels:
         return [self.image_folder / entry.image for entry in self.entries]
 
     @cached_property
-    def photos(self) -> list[Photo]:
-        return photos_of(self.paths) if self.has_files else [Photo()] * len(self.entries)
+    def contents(self) -> list[Photo]:
+        """Texts that differ only in case and spacing are copies, as are equal rows of a file of features."""
+        if self.form.input == "image":
+            return photos_of(self.paths)
+        if self.form.input == "text":
+            return [Photo(content_digest(clean_name(entry.image).casefold().encode())) for entry in self.entries]
+        return contents_of(self.inputs) if self.form.features else [Photo()] * len(self.entries)
+
+    @property
+    def inputs(self) -> Any:
+        """What an encoder takes."""
+        names = [entry.image for entry in self.entries]
+        return (
+            self.paths
+            if self.form.input == "image"
+            else names
+            if self.features is None
+            else rows_of(self.features, names)
+        )
 
     @cached_property
     def copies(self) -> list[str]:
         """For each entry, a key that the copies of its image share; empty if there are none."""
-        return copy_keys(self.photos)
+        return copy_keys(self.contents)
 
     @property
     def dealt(self) -> tuple[str, ...]:
@@ -112,34 +134,39 @@ class Labels:
         """With one spelling for each label and split, without repeated rows, and with each row's problems.
 
         Args:
-            from_program: The entries have no files, and are taken as they are written.
+            from_program: The entries are taken as they are written.
             as_written: Neither merge labels that differ in letter case, nor look for repeated rows.
             search: Find images anywhere in the image folder, by name or stem.
         """
         problems, entries, finder = list(self.problems), [], FileFinder(self.image_folder, search=search)
         refused = []
-        found = {} if from_program else finder.find_all(entry.image for entry in self.entries)
+        are_files = self.form.input == "image"
+        found = finder.find_all(entry.image for entry in self.entries) if are_files else {}
         for entry in self.entries:
             cells = entry.pair if as_written else tuple(map(self._tidy, entry.pair))
             gaps = [factor for factor, cell in zip(self.factors, cells, strict=True) if not clean_name(cell)]
             may_be_gap = bool(entry.image) and len(gaps) < len(cells)
             if (gaps or not entry.image) and not (may_be_gap and self.form.partial):
-                problems.append(empty_cells(entry.where, ["image"] * (not entry.image) + gaps, may_be_gap=may_be_gap))
+                problems.append(
+                    empty_cells(entry.where, [self.form.input] * (not entry.image) + gaps, may_be_gap=may_be_gap)
+                )
                 refused.append(replace(entry, pair=cells, split=split_name(entry.split)))
             elif len(files := found.get(entry.image, [entry.image])) != 1:
                 problems.append(finder.problem(entry.where, entry.image, files))
             else:
                 entries.append(Entry(entry.where, files[0], cells, split_name(entry.split), group_name(entry.group)))
         if not (from_program or as_written):
-            entries = _without_repeats(self._respelled(entries), self.image_folder, problems)
+            entries = _without_repeats(self._respelled(entries), self.image_folder if are_files else None, problems)
         if not entries and not problems:
             problems.append(Problem(str(self.source), "it has no labelled images", "Add some.", skippable=False))
         entries.sort(key=lambda entry: entry.image)
-        return replace(self, entries=entries, problems=problems, has_files=not from_program, refused=refused)
+        return replace(self, entries=entries, problems=problems, refused=refused)
 
     def decoded(self) -> "Labels":
         """With a problem for each image that cannot be read."""
-        unreadable = unreadable_images([entry.image for entry in self.entries], self.paths)
+        unreadable = (
+            unreadable_images([e.image for e in self.entries], self.paths) if self.form.input == "image" else []
+        )
         return replace(self, problems=[*self.problems, *unreadable])
 
     def without_bad_rows(self) -> "Labels":
@@ -229,7 +256,7 @@ class Labels:
                 left_out.append(f"{entry.where}: it has a gap, so it cannot be judged in {name}")
         train, val, test = (Split.of(rows[name], separator) for name in SPLITS)
         images = [entry.image for entry in self.entries]
-        return Dataset(
+        dataset = Dataset(
             self.source,
             self.image_folder,
             train,
@@ -242,8 +269,10 @@ class Labels:
             dealt=self.dealt,
             gaps={name: Split.of(part, separator) for name, part in gaps.items()},
             units={image: unit for image, unit in zip(images, units, strict=True) if unit},
-            photos={image: photo for image, photo in zip(images, self.photos, strict=True) if photo.digest},
+            input=self.form.input,
+            contents={image: photo for image, photo in zip(images, self.contents, strict=True) if photo.digest},
         )
+        return dataset if self.features is None else with_rows(dataset, self.features)
 
     def _tidy(self, cell: str) -> str:
         separator = self.form.separator
@@ -268,10 +297,10 @@ class Labels:
         return [replace(entry, pair=tuple(respell(entry, side) for side in range(len(usual)))) for entry in entries]
 
 
-def _without_repeats(entries: Iterable[Entry], folder: Path, problems: list[Problem]) -> list[Entry]:
+def _without_repeats(entries: Iterable[Entry], folder: Path | None, problems: list[Problem]) -> list[Entry]:
     first: dict[str, Entry] = {}
     for entry in entries:
-        earlier = first.setdefault(plain_path(folder / entry.image), entry)
+        earlier = first.setdefault(plain_path(folder / entry.image) if folder else entry.image, entry)
         if (entry.pair, entry.split, entry.group) != (earlier.pair, earlier.split, earlier.group):
             kind = "label" if entry.pair != earlier.pair else "split" if entry.split != earlier.split else "group"
             value = {"label": " ".join(entry.pair), "split": entry.split, "group": entry.group}[kind]

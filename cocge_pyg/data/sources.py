@@ -1,6 +1,7 @@
 """Tell what kind of data a path holds, and read it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
@@ -78,9 +79,9 @@ def read_labels(
 
 
 def require_plain(folder: Path, form: LabelForm) -> None:
-    if form != PLAIN:
+    if replace(form, features=None) != PLAIN:
         raise CocgeError(
-            f"{folder} holds no table of labels. Give one, or leave out --factors, --partial and --separator."
+            f"{folder} holds no table of labels. Give one, or leave out --input, --factors, --partial and --separator."
         )
 
 
@@ -90,5 +91,5 @@ def _labels_of(dataset: Dataset) -> Labels:
         for name in SPLITS
         for image, pair in zip(dataset.split(name).images, dataset.split(name).labels, strict=True)
     ]
-    form = LabelForm(partial=True, separator=dataset.separator)
+    form = LabelForm(partial=True, separator=dataset.separator, input=dataset.input)
     return Labels(dataset.source, dataset.image_folder, entries, dataset.factors, form=form).checked(as_written=True)

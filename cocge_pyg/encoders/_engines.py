@@ -5,28 +5,30 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg.encoders.backbone import Backbone
 from cocge_pyg.encoders.onnx_graph import PIXELS, backbone_graph, open_session, require_onnx
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.utils.kernels import QuickLinear
 from cocge_pyg.utils.storage import cache_root, write_atomically
+
+if TYPE_CHECKING:
+    from cocge_pyg.encoders.backbone import Backbone
 
 logger = logging.getLogger(__name__)
 
 # Larger activations get fresh pages from the system each time, which takes a fifth of the time.
 _CPU_BATCH_SIZE = 8
 _GRAPHS = "int8-graphs-v1"
-_sessions: WeakKeyDictionary[Backbone, tuple[object, Any]] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary["Backbone", tuple[object, Any]] = WeakKeyDictionary()
 
 
-def engine(backbone: Backbone) -> Callable[[Tensor], Tensor]:
+def engine(backbone: "Backbone") -> Callable[[Tensor], Tensor]:
     """A function from uint8 ``[B, crop, crop, 3]`` to ``[B, width]``, both on the CPU. It holds for these weights."""
     backbone.eval()
     if backbone.extraction == "int8":
@@ -63,7 +65,7 @@ class QuickKernels(QuickLinear):
         return super().__torch_function__(func, types, args, kwargs)
 
 
-def _int8_session(backbone: Backbone) -> Any:
+def _int8_session(backbone: "Backbone") -> Any:
     require_onnx("extraction=int8")
     weights = [(weight.data_ptr(), weight._version) for weight in backbone.state_dict().values()]
     state = weights, backbone.preprocessing, torch.get_num_threads()
@@ -72,7 +74,7 @@ def _int8_session(backbone: Backbone) -> Any:
     return _sessions[backbone][1]
 
 
-def _int8_graph(backbone: Backbone) -> bytes:
+def _int8_graph(backbone: "Backbone") -> bytes:
     """Making it takes many seconds, so it is kept in the cache, under a name that ends with its checksum."""
     folder, fingerprint = cache_root() / _GRAPHS, backbone.fingerprint()
 

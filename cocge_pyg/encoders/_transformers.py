@@ -63,14 +63,15 @@ class ImageEncoder(nn.Module):
             check_layers(self.pooled_layers, len(output.hidden_states) - 1)
         return torch.cat([*parts, *(mean_position(output.hidden_states[at]) for at in self.pooled_layers)], dim=1)
 
-    def hub_weights(self) -> dict[str, Tensor]:
-        """From its release 5 on, the library renames weights as it loads them."""
-        state: dict[str, Tensor] = self.model.state_dict()
-        if find_spec("transformers.core_model_loading"):
-            from transformers.core_model_loading import revert_weight_conversion
 
-            state = revert_weight_conversion(self.model, state)
-        return state
+def hub_weights(model: Any) -> dict[str, Tensor]:
+    """From its release 5 on, the library renames weights as it loads them."""
+    state: dict[str, Tensor] = model.state_dict()
+    if find_spec("transformers.core_model_loading"):
+        from transformers.core_model_loading import revert_weight_conversion
+
+        state = revert_weight_conversion(model, state)
+    return state
 
 
 def load(name: str, pooled_layers: Sequence[int]) -> Pretrained:

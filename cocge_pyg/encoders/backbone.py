@@ -1,7 +1,7 @@
 """An image encoder with its preprocessing, and the choice of a library to load it with."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -9,17 +9,21 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
+from cocge_pyg.data.images import ImageSource, each_image
 from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders import _timm, _torchvision, _transformers
 from cocge_pyg.encoders._pretrained import Pretrained
+from cocge_pyg.encoders.base import Encoder
+from cocge_pyg.encoders.features import FeatureCache, features_and_errors
 from cocge_pyg.errors import CocgeError, reason, unknown
+from cocge_pyg.utils.choices import Extraction
+from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.storage import Record, fingerprint, without_places
 
 SMALL_CNN = "small-cnn"
-Extraction = Literal["exact", "int8"]
 
 
-class Backbone(nn.Module):
+class Backbone(Encoder):
     """Maps uint8 pixels ``[B, crop, crop, 3]`` to features ``[B, width]``.
 
     ``architecture`` is enough to rebuild the network without a download, so a checkpoint needs nothing else.
@@ -27,6 +31,7 @@ class Backbone(nn.Module):
     itself always computes in float32.
     """
 
+    input = "image"
     extraction: Extraction = "exact"
 
     def __init__(self, name: str, network: nn.Module, architecture: Record, preprocessing: Preprocessing) -> None:
@@ -38,7 +43,7 @@ class Backbone(nn.Module):
         self.eval()
         try:
             with torch.no_grad():
-                self.width: int = self(torch.zeros(1, preprocessing.crop, preprocessing.crop, 3)).shape[1]
+                self.width = self(torch.zeros(1, preprocessing.crop, preprocessing.crop, 3)).shape[1]
         except (RuntimeError, AssertionError) as error:
             raise CocgeError(
                 f"The backbone {name!r} cannot take images of {preprocessing.crop} pixels ({reason(error)}). "
@@ -53,6 +58,15 @@ class Backbone(nn.Module):
         # Inception networks add auxiliary outputs while they train.
         features: Tensor = output[0] if isinstance(output, tuple) else output
         return features.flatten(1)
+
+    def encode(self, inputs: Sequence[Path], *, progress: bool = False, team: Team = ALONE) -> Tensor:
+        return FeatureCache(self).get(inputs, progress=progress, team=team)
+
+    def each(self, inputs: ImageSource | Iterable[ImageSource]) -> Iterator[ImageSource]:
+        return each_image(inputs)
+
+    def read(self, inputs: Sequence[ImageSource], start: int) -> tuple[Tensor, dict[int, str]]:
+        return features_and_errors(self, inputs, start=start)
 
     @property
     def device(self) -> torch.device:
@@ -71,7 +85,8 @@ class Backbone(nn.Module):
     def weights(self, prefix: str = "") -> dict[str, Tensor]:
         """Under names that other releases of the network's library can read."""
         network = self.network
-        state = network.hub_weights() if isinstance(network, _transformers.ImageEncoder) else network.state_dict()
+        is_renamed = isinstance(network, _transformers.ImageEncoder)
+        state = _transformers.hub_weights(network.model) if is_renamed else network.state_dict()
         return {prefix + name: value for name, value in state.items()}
 
     def lasting_names(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from filelock import FileLock, Timeout
@@ -12,7 +13,6 @@ from torch import Tensor
 from cocge_pyg import migrations
 from cocge_pyg.data.digests import content_digest, file_digest
 from cocge_pyg.data.images import ImageSource, check_images, pixel_batches
-from cocge_pyg.encoders import Backbone
 from cocge_pyg.encoders._engines import engine
 from cocge_pyg.encoders._matrix import zero_matrix
 from cocge_pyg.encoders._shards import Shards
@@ -21,6 +21,9 @@ from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.progress import shown_progress
 from cocge_pyg.utils.storage import cache_root
 
+if TYPE_CHECKING:
+    from cocge_pyg.encoders.backbone import Backbone
+
 logger = logging.getLogger(__name__)
 
 BATCH_SIZE = 32
@@ -28,7 +31,7 @@ _SHARD_SIZE = 32 * BATCH_SIZE
 
 
 def extract_features(
-    backbone: Backbone,
+    backbone: "Backbone",
     paths: Sequence[ImageSource],
     *,
     on_batch: Callable[[int], object] | None = None,
@@ -55,7 +58,7 @@ def extract_features(
 
 
 def features_and_errors(
-    backbone: Backbone, images: Sequence[ImageSource], *, start: int = 0
+    backbone: "Backbone", images: Sequence[ImageSource], *, start: int = 0
 ) -> tuple[Tensor, dict[int, str]]:
     """The features of the images that can be read, and what is wrong with each of the others, by its position.
 
@@ -64,12 +67,6 @@ def features_and_errors(
     errors: dict[int, str] = {}
     features = extract_features(backbone, images, errors=errors, start=start)
     return features[[position not in errors for position in range(start, start + len(images))]], errors
-
-
-def readable_features(backbone: Backbone, paths: Sequence[ImageSource]) -> tuple[Tensor, dict[Path | int, str]]:
-    """As :func:`features_and_errors`, but the error of an image that is given as a ``Path`` is under that path."""
-    features, errors = features_and_errors(backbone, paths)
-    return features, {path if isinstance(path := paths[at], Path) else at: error for at, error in errors.items()}
 
 
 class FeatureCache:
@@ -83,7 +80,7 @@ class FeatureCache:
         root: The cache's place, by default :func:`cache_root`.
     """
 
-    def __init__(self, backbone: Backbone, root: Path | None = None) -> None:
+    def __init__(self, backbone: "Backbone", root: Path | None = None) -> None:
         self.backbone, self._root = backbone, root or cache_root()
         self._shards = Shards(self._root, backbone.fingerprint(), backbone.width)
         self.folder = self._shards.folder
@@ -121,7 +118,7 @@ class _Request:
 
     def __init__(
         self,
-        backbone: Backbone,
+        backbone: "Backbone",
         shards: Shards,
         paths: Sequence[Path],
         root: Path,

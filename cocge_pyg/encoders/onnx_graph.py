@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cocge_pyg.encoders.backbone import Backbone
 from cocge_pyg.errors import CocgeError, reason
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from cocge_pyg.encoders.backbone import Backbone
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def require_onnx(purpose: str) -> None:
         raise CocgeError(f"{purpose} needs an extra. Run: pip install 'cocge_pyg[onnx]'")
 
 
-def backbone_graph(backbone: Backbone) -> "ModelProto":
+def backbone_graph(backbone: "Backbone") -> "ModelProto":
     """The graph from ``pixels``, uint8 ``[batch, crop, crop, 3]``, to ``features``, float32 ``[batch, width]``.
 
     It computes in int8 if the backbone's ``extraction`` says so, and then only onnxruntime can run it.

@@ -12,10 +12,9 @@ from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.core.space import Pair
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, load_labels
-from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.out_of_fold import components, deal_folds, out_of_fold
-from cocge_pyg.tasks.preparation import configured_backbone
+from cocge_pyg.tasks.preparation import configured_encoder
 from cocge_pyg.utils.devices import choose_device
 
 FOLDS = 5
@@ -29,7 +28,7 @@ class AuditedRow:
     """A row of labels, as the other rows see it.
 
     Attributes:
-        image: Its photo.
+        image: The path of its photo; or its text, or the name of its row of features.
         where: Its place in the labels, such as a file and a line.
         label: The pair that it has.
         suggestion: The likeliest state and the likeliest object, which may be those of ``label``.
@@ -38,13 +37,18 @@ class AuditedRow:
             discount, since the classifiers know them badly.
     """
 
-    image: Path
+    image: Path | str
     where: str
     label: Pair
     suggestion: Pair
     label_probability: tuple[float, ...]
     suggestion_probability: tuple[float, ...]
     doubt: float
+
+    @property
+    def name(self) -> str:
+        """The photo's file name, or else ``image`` itself."""
+        return self.image.name if isinstance(self.image, Path) else self.image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,8 +104,8 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
         progress: Whether to show a bar while features are extracted. Training reuses them from the cache.
     """
     config = config or Config.create(OWN_DATA_PRESET)
-    if config.features is not None:
-        raise CocgeError("An audit takes its features from the images. Leave out the setting features.")
+    if config.features is not None and config.input == "image":
+        raise CocgeError("An audit takes an image's features from the image. Leave out the setting features.")
     labels = load_labels(
         data, config.columns, images=config.images, skip_bad_rows=config.skip_bad_rows, form=config.label_form()
     )
@@ -111,14 +115,14 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
             f"{labels.source} has only {count} different images or groups, too few to judge each other. "
             f"Give at least {2 * FOLDS}."
         )
-    paths = labels.paths
-    features = FeatureCache(configured_backbone(config).to(choose_device(config.device))).get(paths, progress=progress)
+    encoder = configured_encoder(config, labels.features).to(choose_device(config.device))
+    features = encoder.encode(labels.inputs, progress=progress)
     inputs, folds = components(features), deal_folds(units, FOLDS, config.seed)
     sides = [_weigh_factor(inputs, labels, side, folds) for side in range(len(labels.factors))]
     doubts = torch.stack([side.doubt for side in sides]).amax(dim=0).tolist()
     rows = [
         AuditedRow(
-            image=paths[row],
+            image=labels.image_folder / entry.image if encoder.input == "image" else entry.image,
             where=entry.where,
             label=entry.pair,
             suggestion=tuple(side.suggestions[row] for side in sides),

@@ -14,6 +14,7 @@ from cocge_pyg.core.space import CompositionSpace, Pair
 from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.data.dataset import Split
 from cocge_pyg.inference.answers import Prediction
+from cocge_pyg.utils.choices import NOUNS, InputKind
 
 CROSS_VALIDATION = "cross-validation"
 
@@ -59,6 +60,7 @@ class DeployedAccuracy:
         unseen_share: The share of unseen pairs that the answers expected, from 0 to 1.
         measured_on: The split's name, ``labels`` for new ones, or ``cross-validation`` where the model has learnt the
             images, so that each was answered by a model that lacked it.
+        input: What was labelled: ``image``, ``text`` or ``features``.
     """
 
     pair: Accuracy
@@ -77,6 +79,7 @@ class DeployedAccuracy:
     several_true: int = 0
     unseen_share: float | None = None
     measured_on: str = "labels"
+    input: InputKind = "image"
 
     def to_dict(self) -> dict[str, Any]:
         """As ``--json`` prints it under ``deployed``."""
@@ -96,6 +99,7 @@ class Answers:
     units: Sequence[str]
     separator: str | None = None
     measured_on: str = "labels"
+    input: InputKind = "image"
 
 
 def shown_in_training(space: CompositionSpace, labels: Sequence[Pair], separator: str | None) -> list[bool]:
@@ -110,9 +114,9 @@ def other_mix(found: DeployedAccuracy) -> str | None:
         return None
     whole = "combination" if found.further else "pair"
     return (
-        f"{share:.0%} of these images show an unseen {whole}, and the answers expect {found.unseen_share:.0%}. If your "
-        f"photos will be like these, add --unseen-share {bounded_share(share):.2f}; otherwise go by the figures for "
-        f"seen and unseen {whole}s."
+        f"{share:.0%} of these {NOUNS[found.input]} show an unseen {whole}, and the answers expect "
+        f"{found.unseen_share:.0%}. If yours will be like these, add --unseen-share {bounded_share(share):.2f}; "
+        f"otherwise go by the figures for seen and unseen {whole}s."
     )
 
 
@@ -196,4 +200,5 @@ def deployed_accuracy(
         unknown_further=tuple(lacking[2:]),
         several_true=sum(len(true) > 1 for true, _ in rows),
         measured_on=answers.measured_on,
+        input=answers.input,
     )

@@ -14,7 +14,6 @@ from cocge_pyg.data.earlier_split import recorded_photos
 from cocge_pyg.data.folders import tables_in
 from cocge_pyg.data.photos import Photo, originals
 from cocge_pyg.data.sources import DataSource, is_benchmark, load_labels
-from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.evaluation.deployed import Answers, DeployedAccuracy, deployed_accuracy, shown_in_training
 from cocge_pyg.inference.predictor import Predictor
@@ -36,6 +35,7 @@ def evaluate_labels(
     device: str = "auto",
     progress: bool = False,
     separator: str | None = None,
+    features: str | Path | None = None,
 ) -> DeployedAccuracy:
     """How often ``predict`` is right on the rows of ``labels``, less the photos that the run was trained on.
 
@@ -51,14 +51,13 @@ def evaluate_labels(
         device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
         progress: Whether to show a bar while features are extracted.
         separator: What joins several true names in one cell; by default the run's.
+        features: For a run on given features, the file that has a row for each row of ``labels``.
     """
     predictor = Predictor.load(run, device=device, unseen_share=unseen_share)
     checkpoint, space = predictor.checkpoint, predictor.space
-    if checkpoint.backbone is None:
-        raise CocgeError("This run was trained on given features and cannot read images. Leave out --labels.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
-    columns, form = _how_to_read(labels, checkpoint.config, columns, separator)
+    columns, form = _how_to_read(labels, checkpoint.config.updated(features=features), columns, separator)
     given = load_labels(labels, columns, images=images, skip_bad_rows=skip_bad_rows, form=form)
     if len(given.factors) != len(predictor.factors):
         raise CocgeError(f"The run has the factors {listing(predictor.factors)}. Give labels that have them all.")
@@ -67,7 +66,7 @@ def evaluate_labels(
             raise CocgeError(f"{given.source}: every row has a gap, so none can be judged. Give fully labelled rows.")
         logger.warning("Left out: %s rows with a gap. %s.", f"{len(gaps):,}", listing(gaps, 3))
         given = replace(given, entries=[entry for entry in given.entries if all(entry.pair)])
-    is_learnt = _trained_on(Path(run), checkpoint, given.photos)
+    is_learnt = _trained_on(Path(run), checkpoint, given.contents)
     if all(is_learnt):
         raise CocgeError(f"{given.source}: the run was trained on all of these photos. Give new ones, or no --labels.")
     if learnt := [entry.image for entry in compress(given.entries, is_learnt)]:
@@ -78,13 +77,13 @@ def evaluate_labels(
         for side, known in enumerate(space.names)
     )
     split = Split.of(dict(zip((entry.image for entry in given.entries), zip(*cells, strict=True), strict=True)))
-    features = FeatureCache(checkpoint.backbone).get(given.paths, progress=progress)
     answers = Answers(
         split=split,
-        predictions=predictor.predict_features(features, topk=topk),
+        predictions=predictor.predict_features(checkpoint.encoder.encode(given.inputs, progress=progress), topk=topk),
         seen=shown_in_training(space, split.labels, form.separator),
         units=given.units(),
         separator=form.separator,
+        input=form.input,
     )
     return deployed_accuracy(answers, space, predictor.factors, topk, predictor.unseen_share)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.candidates import Candidates
 from cocge_pyg.core.protocol import Metrics
-from cocge_pyg.data.dataset import Dataset, Split, World
+from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.earlier_split import relocated
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.evaluation.cross_validation import CrossValidation
@@ -30,6 +30,7 @@ from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
 from cocge_pyg.tasks.reading import open_dataset
+from cocge_pyg.utils.choices import World
 from cocge_pyg.utils.distributed import Team, join_team
 
 
@@ -126,7 +127,8 @@ class RunOnData:
         progress: bool = False,
         mask_from: str | Path | None = None,
     ) -> None:
-        self.checkpoint, (self.answering, self.cross_validation) = checkpoint, refitted or (checkpoint, None)
+        self.checkpoint, self.answering = checkpoint, refitted[0] if refitted else checkpoint
+        self.cross_validation = refitted[1] if refitted else None
         self.dataset, self.config, self.team, self.progress = dataset, config, team, progress and team.leads
         self.default_split = "test" if len(dataset.test) else "val"
         self.model, self._features = checkpoint.to(team.device).model, dict[str, Tensor]()
@@ -185,7 +187,7 @@ class RunOnData:
 
     def _extracted(self, split: str, checkpoint: Checkpoint) -> Tensor:
         part = self.dataset.filled_split(split)
-        if part.features is None:
+        if self.dataset.reads_files:
             self.dataset, lost = relocated(self.dataset, part.images)
             check_images_exist(self.dataset, [part])
             if lost:
@@ -194,7 +196,7 @@ class RunOnData:
                     f"{self.dataset.image_folder}: {listing(lost, 3)}. Say with --data where they are now, or score "
                     "the new ones with cocge evaluate --labels."
                 )
-        inputs = split_inputs(self.dataset, part, checkpoint.backbone, self.config, self.team, self.progress)
+        inputs = split_inputs(self.dataset, part, checkpoint.encoder, self.config, self.team, self.progress)
         features = inputs.all_features()
         if (width := features.shape[1]) != checkpoint.feature_dim:
             raise CocgeError(
@@ -222,7 +224,13 @@ class RunOnData:
             seen = shown_in_training(checkpoint.space, part.labels, separator)
         units = [self.dataset.units.get(image, "") for image in part.images]
         return Answers(
-            split=part, predictions=predictions, seen=seen, units=units, separator=separator, measured_on=split
+            split=part,
+            predictions=predictions,
+            seen=seen,
+            units=units,
+            separator=separator,
+            measured_on=split,
+            input=self.dataset.input,
         )
 
     def accuracy(self, split: str | None = None, topk: int = 1) -> DeployedAccuracy:

@@ -48,8 +48,8 @@ def evaluate_zero_shot(
     if unusual := dataset.beyond_pairs(dataset.filled_split(split)):
         raise CocgeError(f"zero-shot takes one state and one object for each image, and these labels have {unusual}.")
     part, space = dataset.filled_split(split), dataset.whole_space("open")
-    if part.features is not None:
-        raise CocgeError("A zero-shot model needs the images themselves. Leave out the features.")
+    if not dataset.reads_files:
+        raise CocgeError("A zero-shot model needs the images themselves. Leave out the features, or the texts.")
     check_images_exist(dataset, [part])
     view = "backbone" if config.preprocessing == "paper" else config.preprocessing
     backbone = configured_backbone(config.updated(pooled_layers=(), preprocessing=view)).to(team.device)

@@ -11,11 +11,12 @@ from cocge_pyg.core.metrics import check_target, metrics_of_best
 from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.core.rho import hard_mask
 from cocge_pyg.core.space import CompositionSpace, require_two_factors
-from cocge_pyg.data.dataset import Split, World
+from cocge_pyg.data.dataset import Split
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.calibration import Trial, fit_calibration
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.store.checkpoint import Checkpoint
+from cocge_pyg.utils.choices import World
 
 _IMAGES_AT_ONCE = 8192
 

@@ -51,6 +51,7 @@ class Prediction:
         off_topic: Whether the sample is unlike the training data, so that its answer means little. It is ``None`` for
             an unreadable image, and for a model without a detector.
         further: As ``states``, for each factor beyond the second.
+        text: The sample, if it was a text.
     """
 
     choices: tuple[Choice, ...]
@@ -61,6 +62,7 @@ class Prediction:
     objects: tuple[FactorChoice, ...] = ()
     off_topic: bool | None = None
     further: tuple[tuple[FactorChoice, ...], ...] = ()
+    text: str | None = None
 
     @property
     def by_factor(self) -> tuple[tuple[FactorChoice, ...], ...]:

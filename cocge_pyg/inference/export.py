@@ -32,8 +32,7 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
         topk: How many pairs the model gives for each image, at most.
     """
     checkpoint, model_file, description = predictor.checkpoint, Path(out, "model.onnx"), Path(out, "model.json")
-    if (backbone := checkpoint.backbone) is None:
-        raise CocgeError("This model was trained on given features, so it has no backbone to export. Train on images.")
+    backbone = checkpoint.backbone
     if checkpoint.model.seen_ids.device.type != "cpu":
         raise CocgeError("A model is exported from the CPU. Load it with device='cpu'.")
     if topk < 1:

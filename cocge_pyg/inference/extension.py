@@ -38,7 +38,7 @@ def with_primitives(old: Checkpoint, added: Sequence[Mapping[str, Tensor]]) -> C
         listed = torch.cat([renumbered(old.space.pair_ids), *cells])
     space = CompositionSpace(names[0], names[1], renumbered(old.space.seen_ids), listed, further=names[2:])
     with torch.random.fork_rng(devices=[]):
-        wider = Checkpoint.untrained(old.config, space, torch.cat(vectors), old.feature_dim, old.backbone)
+        wider = Checkpoint.untrained(old.config, space, torch.cat(vectors), old.feature_dim, old.encoder)
     weights = wider.model.state_dict()
     for name, tensor in old.model.state_dict().items():
         value, axis = tensor.cpu(), axes.get(name, "").replace("pair", "state x object")

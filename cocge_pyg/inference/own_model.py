@@ -8,7 +8,7 @@ from torch import Tensor
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import factor_names
-from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders import Backbone, GivenFeatures
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.models import CompositionModel
@@ -34,7 +34,8 @@ def checkpoint_of(
     if (config is None) != (words is None):
         raise CocgeError("config and words build the model again only together. Give both, or neither.")
     words = torch.empty(space.num_primitives, 0) if words is None else words.detach().cpu()
-    checkpoint = Checkpoint(config or Config(), deepcopy(model).eval(), words, features.shape[1], backbone)
+    encoder = backbone or GivenFeatures(features.shape[1])
+    checkpoint = Checkpoint(config or Config(), deepcopy(model).eval(), words, features.shape[1], encoder)
     checkpoint.factors = factor_names(len(space.shape))
     contest = Contest.among(checkpoint.model)
     if config is not None:

@@ -14,11 +14,11 @@ from cocge_pyg.config.settings import Config
 from cocge_pyg.core.candidates import Candidates, Given
 from cocge_pyg.core.scores import Tally
 from cocge_pyg.core.space import Pair
-from cocge_pyg.data.images import ImageSource, each_image, expand_images
+from cocge_pyg.data.images import ImageSource, expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
-from cocge_pyg.encoders import Backbone
-from cocge_pyg.encoders.features import FeatureCache, features_and_errors
+from cocge_pyg.encoders import Backbone, GivenFeatures
+from cocge_pyg.encoders.features import FeatureCache
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Match, Prediction
@@ -141,6 +141,7 @@ class Predictor:
         Args:
             images: One or a list of: a path to a file or a folder, a file's bytes, a binary file object, a PIL image,
                 or an RGB array or tensor (uint8, or floats from 0 to 1; channels first or last; 4-D for a batch).
+                A model of texts takes one text or a list of them, and a model of given features their matrix.
             state, object: A label that is known; probabilities are then conditional on it.
             unsure_below: A prediction whose best probability is lower is marked ``unsure``.
             known: As ``state`` and ``object``, for any factors by their names, such as ``{"gender": "women"}``.
@@ -165,17 +166,19 @@ class Predictor:
         above: float | None = None,
     ) -> Iterator[Prediction]:
         """As :meth:`predict`, one at a time, in memory that does not grow."""
-        backbone, sources, given = self._backbone(), each_image(images), self._competitors(state, object, known)
+        encoder = self.checkpoint.encoder
+        sources, given = encoder.each(images), self._competitors(state, object, known)
         _check_request(topk, unsure_below, above)
 
         def predictions() -> Iterator[Prediction]:
             start = 0
             while batch := list(islice(sources, _IMAGES_AT_ONCE)):
-                features, errors = features_and_errors(backbone, batch, start=start)
+                features, errors = encoder.read(batch, start)
                 answers = self._answer(features, given, topk, unsure_below, above)
                 for at, source in enumerate(batch, start):
                     answer = Prediction((), error=errors[at]) if at in errors else next(answers)
-                    yield replace(answer, image=source if isinstance(source, Path) else None)
+                    path = source if isinstance(source, Path) else None
+                    yield replace(answer, image=path, text=source if isinstance(source, str) else None)
                 start += len(batch)
 
         return predictions()
@@ -193,9 +196,7 @@ class Predictor:
     ) -> list[Prediction]:
         """As :meth:`predict`, for ``features [N, F]`` of the kind that the model was trained on."""
         _check_request(topk, unsure_below, above)
-        features, width = feature_matrix(features), self.checkpoint.feature_dim
-        if features.shape[1] != width:
-            raise CocgeError(f"The features have the shape {tuple(features.shape)}. Give [N, {width}].")
+        features = GivenFeatures(self.checkpoint.feature_dim).encode(feature_matrix(features))
         return list(self._answer(features, self._competitors(state, object, known), topk, unsure_below, above))
 
     @torch.no_grad()
@@ -215,7 +216,7 @@ class Predictor:
         _check_request(topk)
         wanted = self._given(parse_query(query, self.space, self.factors) if isinstance(query, str) else query)
         competes = self._candidates.with_names(wanted).count > 0
-        cache = FeatureCache(self._backbone())
+        cache = FeatureCache(self.checkpoint.backbone)
         paths, features = cache.get_readable(list(dict.fromkeys(expand_images(images))), progress=progress)
         if not paths:
             raise CocgeError("None of the images can be read. Give other files.")
@@ -302,11 +303,6 @@ class Predictor:
                 "Give the words that it was trained with."
             )
         return vectors
-
-    def _backbone(self) -> Backbone:
-        if self.checkpoint.backbone is None:
-            raise CocgeError("This model was trained on given features and cannot read images. Use predict_features().")
-        return self.checkpoint.backbone
 
     def sides(self, factors: Sequence[str]) -> tuple[int, int]:
         sides = [name_index(factor, self.factors, "factor") for factor in factors]

@@ -49,7 +49,7 @@ def answers_of(checkpoint: Checkpoint, topk: int) -> Answers:
     prior = scores.prior if isinstance(scores, SeparableScores) and candidates.listed is None else None
     if prior is not None and len(prior.links) > 1:
         return _TreeAnswers(checkpoint, candidates, topk, prior)
-    return _GridAnswers(checkpoint, candidates, topk, prior and prior.links[0].term)
+    return _GridAnswers(checkpoint, candidates, topk, None if prior is None else prior.links[0].term)
 
 
 class _GridAnswers(Answers):

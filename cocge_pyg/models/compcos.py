@@ -1,7 +1,7 @@
 """CompCos (Mancini, Naeem, Xian and Akata, CVPR 2021)."""
 
-
 from collections.abc import Mapping
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn

@@ -1,7 +1,7 @@
 """What the models that embed pairs with a graph have in common."""
 
-from collections.abc import Mapping
 from abc import abstractmethod
+from collections.abc import Mapping
 
 from torch import Tensor, nn
 

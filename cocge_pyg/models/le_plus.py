@@ -1,7 +1,7 @@
 """LabelEmbed+ (Nagarajan and Grauman, ECCV 2018, after Misra, Gupta and Hebert, CVPR 2017)."""
 
-
 from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 

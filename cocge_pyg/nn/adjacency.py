@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import torch
 import torch_geometric.typing
@@ -11,8 +11,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.utils import is_sparse
 
 from cocge_pyg.errors import CocgeError, unknown
-
-Backend = Literal["csr", "edge_index", "torch_sparse"]
+from cocge_pyg.utils.choices import Backend
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,13 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.derived import DerivingModule
 from cocge_pyg.nn.dropout import dropout
-from cocge_pyg.nn.execution import ComputePath, Execution
+from cocge_pyg.nn.execution import Execution
 from cocge_pyg.nn.factored import Factors, PairWeights, PrimitiveMean
 from cocge_pyg.nn.gcn import GCNEncoder
 from cocge_pyg.nn.grid_scorer import GridScorer
 from cocge_pyg.nn.tiled import Workspace, tiled_cross_entropy
 from cocge_pyg.nn.tiles import Tile, default_tile_size, grid_tiles, list_tiles
+from cocge_pyg.utils.choices import ComputePath
 from cocge_pyg.utils.distributed import ALONE
 
 DropoutOn = Literal["primitives", "nodes", "prefer-nodes"]

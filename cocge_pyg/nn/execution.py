@@ -3,17 +3,14 @@
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 import psutil
 import torch
 
 from cocge_pyg.errors import CocgeError, unknown
-from cocge_pyg.nn.adjacency import Backend
+from cocge_pyg.utils.choices import Backend, ComputePath, Precision
 from cocge_pyg.utils.distributed import ALONE, Team
-
-ComputePath = Literal["auto", "factored", "gcnconv"]
-Precision = Literal["float32", "float16", "bfloat16"]
 
 _DEFAULT_BUDGET = 3 * 2**30
 

@@ -27,7 +27,10 @@ def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Pa
     """
     table, page = audit_files(out, audit.source, photos)
     place = f"{audit.source.parent}{os.sep}"
-    shown = [(row, row.where.removeprefix(place), thumbnail(row.image)) for row in audit.contradicted[:photos]]
+    shown = [
+        (row, row.where.removeprefix(place), isinstance(row.image, Path) and thumbnail(row.image))
+        for row in audit.contradicted[:photos]
+    ]
     header = list(_HEADER)
     for factor in audit.factors:
         name = f"{factor}_label" if factor in header else factor

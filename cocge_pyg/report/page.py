@@ -20,6 +20,7 @@ from cocge_pyg.report.charts import Chart, heat_map, line_chart
 from cocge_pyg.report.mistakes import confusions, coverage_curve, coverage_table, tallies
 from cocge_pyg.report.templates import check_page, write_page
 from cocge_pyg.store.folder import RunFolder
+from cocge_pyg.utils.choices import NOUNS
 from cocge_pyg.utils.devices import choose_device
 from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.storage import Record
@@ -79,6 +80,7 @@ def write_report(
         other_mix=evaluation.deployed and other_mix(evaluation.deployed),
         is_unmeasured=job.cross_validation is None and job.config.refit is True,
         space=space,
+        samples=NOUNS[job.dataset.input],
         seen=seen,
         factors=predictor.factors,
         **_mistakes(labels, answers, answered.units),
@@ -101,7 +103,7 @@ def _mistakes(labels: Sequence[Pair], answers: Sequence[Choice], units: Sequence
         "names": names,
         "confusions": [confusions(of_factor, _CONFUSIONS) for of_factor in names],
         "coverage": coverage_table(chances, right, units),
-        "coverage_chart": line_chart("Right among the answered, %", "images answered, %", curve),
+        "coverage_chart": line_chart("Right among the answered, %", "answered, %", curve),
         "pairs": tallies(labels, pairs),
     }
 
@@ -133,9 +135,10 @@ def _examples(dataset: Dataset, answers: Answers, labels: Sequence[Pair]) -> dic
     dataset, lost = relocated(dataset, [images[row] for group in groups.values() for row in group])
 
     def example(row: int) -> Record:
-        path = dataset.locate(images[row])
-        picture = thumbnail(path) if path.is_file() and images[row] not in lost else None
-        name = path.name if PurePath(images[row]).is_absolute() else images[row]
+        name, picture = images[row], None
+        if dataset.input == "image":
+            picture = thumbnail(path) if (path := dataset.locate(name)).is_file() and name not in lost else None
+            name = path.name if PurePath(name).is_absolute() else name
         return {"name": name, "picture": picture, "label": labels[row], "answer": best[row]}
 
     return {title: list(map(example, group)) for title, group in groups.items() if group}

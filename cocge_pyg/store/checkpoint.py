@@ -15,7 +15,7 @@ from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.rho import feasibility, least_feasibility
 from cocge_pyg.core.space import CompositionSpace, factor_names
 from cocge_pyg.data.dataset import FACTORS
-from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders import Backbone, Encoder, GivenFeatures, restore_encoder
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models import CompositionModel, create_model
 from cocge_pyg.models.registry import load_weights
@@ -28,11 +28,11 @@ _KIND, _VERSION = "cocge checkpoint", 3
 
 @dataclass
 class Checkpoint:
-    """A model, its settings and its backbone.
+    """A model, its settings and its encoder.
 
     Attributes:
         words: ``[S + O, F]``, the states' and the objects' word vectors as they were read.
-        backbone: ``None`` for a model trained on given features.
+        encoder: Turns the model's inputs into features.
         epoch: The epoch that the weights are from, counted from 1.
         bias: What predictions add to unseen pairs' scores. It was fitted on validation data.
         threshold: The hard mask's, if the run uses one.
@@ -49,7 +49,7 @@ class Checkpoint:
     model: CompositionModel
     words: Tensor
     feature_dim: int
-    backbone: Backbone | None
+    encoder: Encoder
     _: KW_ONLY
     epoch: int = 0
     bias: float = 0.0
@@ -64,17 +64,28 @@ class Checkpoint:
 
     @classmethod
     def untrained(
-        cls, config: Config, space: CompositionSpace, words: Tensor, feature_dim: int, backbone: Backbone | None
+        cls, config: Config, space: CompositionSpace, words: Tensor, feature_dim: int, encoder: Encoder | None
     ) -> "Checkpoint":
         states, objects = words.tensor_split([len(space.states)])
         model = create_model(config.model, space, states, objects, feature_dim, config.finetune, **config.options)
         model.set_knowledge(config.knowledge())
-        return cls(config, model, words, feature_dim, backbone, factors=factor_names(len(space.shape)))
+        encoder = encoder or GivenFeatures(feature_dim)
+        return cls(config, model, words, feature_dim, encoder, factors=factor_names(len(space.shape)))
 
     @property
     def space(self) -> CompositionSpace:
         """The model's names and pairs."""
         return self.model.space
+
+    @property
+    def backbone(self) -> Backbone:
+        """The encoder, for what works only on images."""
+        if not isinstance(self.encoder, Backbone):
+            trained_on = "texts" if self.encoder.input == "text" else "given features"
+            raise CocgeError(
+                f"This model was trained on {trained_on}, so it has no backbone for images. Train on images."
+            )
+        return self.encoder
 
     @property
     def calibration(self) -> Calibration:
@@ -102,10 +113,9 @@ class Checkpoint:
         return {sides: self.feasibility(*sides).cpu() for sides in combinations(range(len(self.space.shape)), 2)}
 
     def to(self, device: torch.device) -> "Checkpoint":
-        """Move the model, the backbone and the detector to ``device``, and return this checkpoint."""
+        """Move the model, the encoder and the detector to ``device``, and return this checkpoint."""
         self.model.to(device)
-        if self.backbone is not None:
-            self.backbone.to(device)
+        self.encoder.to(device)
         if self.off_topic is not None:
             self.off_topic.to(device)
         return self
@@ -119,13 +129,12 @@ class Checkpoint:
         tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         if self.off_topic is not None:
             tensors |= self.off_topic.state_dict(prefix="off_topic.")
-        if self.backbone is not None:
-            tensors |= self.backbone.weights(prefix="backbone.")
+        tensors |= self.encoder.weights(prefix="backbone.")
         record: Record = {
             "config": without_places(self.config.to_record(), PATH_SETTINGS),
             "space": self.space.to_dict(),
             "feature_dim": self.feature_dim,
-            "backbone": None if self.backbone is None else self.backbone.describe(),
+            "backbone": self.encoder.describe(),
             "epoch": self.epoch,
             "bias": self.bias,
             "threshold": self.threshold,
@@ -143,10 +152,10 @@ class Checkpoint:
         """From a run folder or its ``model.safetensors``: on the CPU, in evaluation mode, with no download."""
         cure = "Give the folder of a run that has finished at least one epoch."
         with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
-            backbone = record["backbone"] and Backbone.restore(record["backbone"], section(tensors, "backbone."))
+            encoder = restore_encoder(record["backbone"], section(tensors, "backbone."), record["feature_dim"])
             config, space = Config.from_record(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
-                loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], backbone)
+                loaded = cls.untrained(config, space, tensors["words"], record["feature_dim"], encoder)
             load_weights(config.model, loaded.model, section(tensors, "model."))
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.calibration_temperature = record["calibration_temperature"]

@@ -20,10 +20,11 @@ def write_split(path: Path, dataset: Dataset) -> None:
         **{name: labels(dataset.split(name)) for name in SPLITS},
         "gaps": {name: labels(split) for name, split in dataset.gaps.items()},
         "dealt": dataset.dealt,
+        "input": dataset.input,
         "left_out": dataset.left_out,
         "separator": dataset.separator,
         "units": dict(dataset.units),
-        "photos": {image: f"{digest} {b64encode(look).decode()}" for image, (digest, look) in dataset.photos.items()},
+        "photos": {image: f"{digest} {b64encode(look).decode()}" for image, (digest, look) in dataset.contents.items()},
     }
     write_json(path, record, kind=_KIND, version=_VERSION)
 
@@ -48,10 +49,11 @@ def read_split(path: Path, image_folder: Path) -> Dataset:
             test,
             factors,
             own=True,
+            input=record["input"],
             left_out=tuple(record["left_out"]),
             separator=separator,
             dealt=tuple(record["dealt"]),
             gaps={name: split(labels) for name, labels in record["gaps"].items()},
             units=dict(record["units"]),
-            photos={image: Photo(digest, b64decode(look)) for image, (digest, look) in photos.items()},
+            contents={image: Photo(digest, b64decode(look)) for image, (digest, look) in photos.items()},
         )

@@ -11,9 +11,9 @@ from torch import Tensor
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.images import check_images, pixel_batches
-from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders import Backbone, Encoder
 from cocge_pyg.encoders.blocks import LastBlocks
-from cocge_pyg.encoders.features import BATCH_SIZE, FeatureCache, extract_features
+from cocge_pyg.encoders.features import BATCH_SIZE, extract_features
 from cocge_pyg.encoders.tokens import TokenCache
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.nn.execution import device_memory
@@ -94,6 +94,8 @@ class ImageInputs:
 
 def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
     """The quick check, before anything is downloaded or decoded."""
+    if not dataset.reads_files:
+        return
     if not dataset.image_folder.is_dir():
         files = sorted(dataset.folder.glob("*_featurers.t7"))
         cure = f"give --features {files[0]}" if files else "give the data's new place, or a file with --features"
@@ -103,17 +105,15 @@ def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
 
 
 def split_inputs(
-    dataset: Dataset, split: Split, backbone: Backbone | None, config: Config, team: Team, progress: bool
+    dataset: Dataset, split: Split, encoder: Encoder, config: Config, team: Team, progress: bool
 ) -> Inputs:
     if split.features is not None:
         return FrozenInputs(split.features, team)
-    if backbone is None:
-        raise CocgeError("This run was trained on given features and has no backbone. Give them with --features.")
+    if not (isinstance(encoder, Backbone) and (config.finetune or config.tune_blocks)):
+        return FrozenInputs(encoder.encode(dataset.inputs(split), progress=progress, team=team), team)
     paths = dataset.paths(split)
     if config.finetune:
         check_images(paths)
-        return ImageInputs(paths, backbone, config, team)
-    if config.tune_blocks:
-        blocks = LastBlocks(backbone, config.tune_blocks)
-        return TokenInputs(TokenCache(blocks).get(paths, progress=progress, team=team), blocks, config, team)
-    return FrozenInputs(FeatureCache(backbone).get(paths, progress=progress, team=team), team)
+        return ImageInputs(paths, encoder, config, team)
+    blocks = LastBlocks(encoder, config.tune_blocks)
+    return TokenInputs(TokenCache(blocks).get(paths, progress=progress, team=team), blocks, config, team)

@@ -51,7 +51,7 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
     splits = [dataset.split(name) for name in SPLITS]
     if not dataset.image_folder.is_dir():
         problems.append(f"{dataset.image_folder} is missing. Put the images there, or train with --features.")
-    else:
+    elif dataset.input == "image":
         if dataset is data or not config.skip_bad_rows:  # Skipping has decoded them already.
             images = [image for split in splits for image in split.images]
             problems += summarise(unreadable_images(images, list(map(dataset.locate, images))))

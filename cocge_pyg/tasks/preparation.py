@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg.config.sections import EncoderSettings
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import CompositionSpace, space_of
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
-from cocge_pyg.encoders import Backbone, load_backbone
+from cocge_pyg.encoders import Backbone, Encoder, GivenFeatures, SentenceEncoder, load_backbone
 from cocge_pyg.encoders.onnx_graph import require_onnx
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.registry import takes_any_labels
@@ -24,7 +25,7 @@ from cocge_pyg.utils.seeding import derive_seed, seeded
 logger = logging.getLogger(__name__)
 
 
-def configured_backbone(config: Config) -> Backbone:
+def configured_backbone(config: EncoderSettings) -> Backbone:
     if config.extraction == "int8":
         if config.finetune:
             raise CocgeError("A backbone cannot learn in int8. Leave out --finetune, or set extraction=exact.")
@@ -36,6 +37,13 @@ def configured_backbone(config: Config) -> Backbone:
         pooled_layers=config.pooled_layers,
         extraction=config.extraction,
     )
+
+
+def configured_encoder(config: Config, features: Tensor | None) -> Encoder:
+    """For the setting ``input``, unless the data comes with its ``features``."""
+    if features is not None:
+        return GivenFeatures(features.shape[1])
+    return SentenceEncoder.load(config.backbone) if config.input == "text" else configured_backbone(config)
 
 
 def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tuple[Tensor, list[str]]:
@@ -78,38 +86,29 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
     space = dataset.space(config.world)
     check_memory(space, team.device)
     config.knowledge().check((dataset.merged() if dataset.own or config.refit else dataset).space(config.world))
-    if dataset.train.features is None:
-        check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
-    elif config.finetune:
-        raise CocgeError("Given features have no backbone to fine-tune. Leave out --finetune.")
-    elif config.tune_blocks:
-        raise CocgeError("Given features have no backbone to tune. Use --tune-blocks 0.")
-
+    check_images_exist(dataset, [dataset.train, dataset.val, dataset.test])
+    if not dataset.reads_files and (config.finetune or config.tune_blocks):
+        raise CocgeError(
+            "Given features have no backbone to tune or fine-tune. Leave out --finetune and --tune-blocks."
+        )
     words, sources = read_words(dataset, space, config)
-    if dataset.train.features is None:
-        backbone = configured_backbone(config)
-        width = backbone.width
-    else:
-        backbone, width = None, dataset.train.features.shape[1]
-    checkpoint = _seeded_checkpoint(config, space, words, width, backbone)
+    checkpoint = _seeded_checkpoint(config, space, words, configured_encoder(config, dataset.train.features))
     lasting = tuple(str(Path(source).resolve()) if Path(source).exists() else source for source in sources)
     return replace(checkpoint, factors=dataset.factors, word_sources=lasting)
 
 
 def untrained_like(other: Checkpoint, dataset: Dataset, config: Config) -> Checkpoint:
     """With the names, the words and the hard mask of ``other``, for the training pairs of ``dataset``."""
-    backbone = other.backbone
-    if backbone is not None and (other.config.finetune or other.config.tune_blocks):
-        view, backbone = backbone.preprocessing, configured_backbone(config)
-        backbone.preprocessing = view
+    encoder = other.encoder
+    if other.config.finetune or other.config.tune_blocks:
+        encoder = configured_backbone(config)
+        encoder.preprocessing = other.backbone.preprocessing
     listed = None if config.world == "open" else dataset.val.pairs + dataset.test.pairs
     space = space_of(other.space.names, dataset.train.pairs, listed)
-    checkpoint = _seeded_checkpoint(config, space, other.words, other.feature_dim, backbone)
+    checkpoint = _seeded_checkpoint(config, space, other.words, encoder)
     return replace(checkpoint, factors=other.factors, word_sources=other.word_sources, threshold=other.threshold)
 
 
-def _seeded_checkpoint(
-    config: Config, space: CompositionSpace, words: Tensor, width: int, backbone: Backbone | None
-) -> Checkpoint:
+def _seeded_checkpoint(config: Config, space: CompositionSpace, words: Tensor, encoder: Encoder) -> Checkpoint:
     with seeded(derive_seed(config.seed, "weights"), torch.device("cpu")):
-        return Checkpoint.untrained(config, space, words, width, backbone)
+        return Checkpoint.untrained(config, space, words, encoder.width, encoder)

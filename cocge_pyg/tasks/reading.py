@@ -10,13 +10,13 @@ from cocge_pyg.data.benchmark import examine_benchmark
 from cocge_pyg.data.copies import copies_across_splits, copies_with_other_labels
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.earlier_split import match_images, recorded_photos, splits_by_image
+from cocge_pyg.data.feature_files import with_features_from
 from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.photos import copy_keys
 from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
 from cocge_pyg.data.sources import DataSource, is_benchmark, read_labels, require_plain
 from cocge_pyg.data.splitting import HELD_OUT_SHARE
-from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.store.folder import RunFolder
 
@@ -45,7 +45,7 @@ def open_dataset(
     warn(reading.warnings)
     assert reading.dataset is not None
     if config.features is not None:
-        return with_feature_file(reading.dataset, Path(config.features))
+        return with_features_from(reading.dataset, Path(config.features), (*config.columns, config.input)[0])
     return reading.dataset
 
 

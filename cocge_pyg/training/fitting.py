@@ -113,7 +113,7 @@ class Fitting:
         return dict(zip(_CALIBRATION, (fit.temperature, fit.bias, fit.unseen_share), strict=True))
 
     def inputs(self, split: Split, config: Config) -> Inputs:
-        return split_inputs(self.dataset, split, self.checkpoint.backbone, config, self.team, self.progress)
+        return split_inputs(self.dataset, split, self.checkpoint.encoder, config, self.team, self.progress)
 
     def fit_detector(self) -> None:
         """On the features as they are now. Frozen ones need it only once."""
@@ -128,7 +128,6 @@ class Fitting:
         self.train_inputs = self.inputs(self.dataset.train, config)
 
     def _last_blocks(self) -> LastBlocks:
-        assert self.checkpoint.backbone is not None
         return LastBlocks(self.checkpoint.backbone, self.config.tune_blocks)
 
     def _start_tuning(self) -> None:

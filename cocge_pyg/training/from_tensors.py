@@ -16,6 +16,7 @@ from cocge_pyg.config.text import SETTINGS_WITH_LABELS
 from cocge_pyg.core.space import checked_pairs, factor_names
 from cocge_pyg.data.cells import names_in
 from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.data.feature_files import row_names
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.words.lookup import codes
 from cocge_pyg.errors import CocgeError
@@ -78,10 +79,10 @@ def fit(
     vectors = None if vectors is None else _named(dict(vectors.items()))
     # By position: a pandas column would be indexed by its labels.
     split_of, group_of = ([""] * len(named) if column is None else [*map(_text, column)] for column in (splits, groups))
-    entries = [Entry(f"Row {row}", f"{row:012}", pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
-    given = Labels(Path.cwd(), Path.cwd(), entries, factors, form=config.label_form())
+    names, form = row_names(len(named)), replace(config.label_form(), input="features", features=None)
+    entries = [Entry(f"Row {row}", names[row], pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
+    given = Labels(Path.cwd(), Path.cwd(), entries, factors, features=features, form=form)
     dataset = given.checked(from_program=True).dataset(config.seed_of_split)
-    dataset = dataset.mapped(lambda split: replace(split, features=features[[int(row) for row in split.images]]))
     if vectors is None and not config.words:
         vectors = codes(
             sorted(

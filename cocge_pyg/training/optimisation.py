@@ -41,7 +41,7 @@ class Trainer:
 
     def _make_optimizer(self, checkpoint: Checkpoint) -> torch.optim.Optimizer:
         groups = self.model.parameter_groups(self.config.lr)
-        if self.config.finetune and checkpoint.backbone is not None:
+        if self.config.finetune:
             self.learners["backbone"] = checkpoint.backbone
             self.backbone_weights = list(checkpoint.backbone.parameters())
             self._backbone_names = {

@@ -8,6 +8,7 @@ import torch
 
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.digests import digest_number, file_digest
+from cocge_pyg.encoders import Backbone
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.store.folder import RunFolder
@@ -33,7 +34,7 @@ class Recording:
         progress: bool,
     ) -> None:
         self.folder, self.kept, self.team = folder, kept, team
-        if state is not None and (backbone := checkpoint.backbone):  # A run goes on with the view it began with.
+        if state is not None and isinstance(backbone := checkpoint.encoder, Backbone):  # It keeps its first view.
             backbone.preprocessing = replace(backbone.preprocessing, crop_mode=state.record["crop_mode"])
         self.inputs_digest = _digest(checkpoint, dataset)
         if state is not None and state.record.get("inputs") != self.inputs_digest:
@@ -41,8 +42,9 @@ class Recording:
                 f"The labels, images, word vectors, features or backbone have changed since {folder.path} was started. "
                 "Restore them, or choose another --out."
             )
-        if files := _files(dataset, dataset.train):
-            checkpoint.trained_on = torch.tensor(list(map(digest_number, files))).unique()
+        known = [dataset.contents[name].digest for name in dataset.train.images if name in dataset.contents]
+        if digests := _files(dataset, dataset.train) or known:
+            checkpoint.trained_on = torch.tensor(list(map(digest_number, digests))).unique()
         self.fitting = Fitting(checkpoint, dataset, team, progress=progress)
         self.schedule, self.history = self.fitting.schedule, self.fitting.history
         if state is not None:
@@ -63,7 +65,7 @@ class Recording:
     def _save_state(self) -> None:
         checkpoint, (tensors, record) = self.fitting.checkpoint, self.fitting.state()
         record |= {"config": checkpoint.config.to_record(), "inputs": self.inputs_digest}
-        if checkpoint.backbone:
+        if isinstance(checkpoint.encoder, Backbone):
             record["crop_mode"] = checkpoint.backbone.preprocessing.crop_mode
         if self.team.leads:
             save_state(self.folder, State(tensors, record))
@@ -97,7 +99,7 @@ class Recording:
         contest = fitting.validation_contest(kept)
         contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
         # The backbone may have learnt on since the kept epoch.
-        inputs = split_inputs(dataset, dataset.val, kept.backbone, fitting.config, self.team, fitting.progress)
+        inputs = split_inputs(dataset, dataset.val, kept.encoder, fitting.config, self.team, fitting.progress)
         self.schedule.best().update(fitting.calibrate(contest, inputs.all_features()))
         kept.calibration = fitting.checkpoint.calibration
         # The model first: after a kill, the state still asks for all of this again.
@@ -107,16 +109,16 @@ class Recording:
 
 
 def _files(dataset: Dataset, split: Split) -> list[str]:
-    return [file_digest(path) for path in dataset.paths(split)] if split.features is None else []
+    return [file_digest(path) for path in dataset.paths(split)] if dataset.reads_files else []
 
 
 def _digest(untrained: Checkpoint, dataset: Dataset) -> str:
     given = {"words": untrained.words}
     if dataset.train.features is not None:
         given["features"] = dataset.train.features
-    frozen = None if untrained.config.finetune else untrained.backbone
+    frozen = None if untrained.config.finetune else untrained.encoder.fingerprint()
     # The run keeps a copy of own labels, so their test split must not change either.
     splits = [dataset.train, dataset.val, dataset.test][: 3 if dataset.own else 2]
     files = [digest for split in splits for digest in _files(dataset, split)]
     names = [untrained.space.to_dict(), [(split.images, split.labels) for split in splits], files]
-    return fingerprint(given, [names, frozen and frozen.fingerprint()])
+    return fingerprint(given, [names, frozen])

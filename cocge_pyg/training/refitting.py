@@ -9,12 +9,14 @@ from torch import Tensor
 
 from cocge_pyg.config.settings import Config
 from cocge_pyg.data.dataset import Dataset
+from cocge_pyg.encoders import GivenFeatures
 from cocge_pyg.evaluation.cross_validation import CrossValidation, Fold
 from cocge_pyg.evaluation.out_of_fold import deal_folds
 from cocge_pyg.nn import Execution
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.tasks.preparation import untrained_like
 from cocge_pyg.training.fitting import Fitting
+from cocge_pyg.utils.choices import NOUNS
 from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.progress import shown_progress
 
@@ -31,7 +33,7 @@ _COSTLY_FOLDS = 5
 def refit_task(first: Fitting) -> tuple[Checkpoint, Dataset]:
     """The untrained model and its data, after the ``first`` training has chosen the number of epochs."""
     dataset = first.dataset.merged(first.dataset.learnt_splits(first.config.refit))
-    logger.info("Training the final model on all %s images.", f"{len(dataset.train):,}")
+    logger.info("Training the final model on all %s %s.", f"{len(dataset.train):,}", NOUNS[dataset.input])
     return untrained_like(first.checkpoint, dataset, first.schedule.for_refit(len(dataset.train))), dataset
 
 
@@ -52,7 +54,7 @@ def _judged_folds(validated: Checkpoint, final: Fitting) -> Iterator[Fold]:
     if len(parts) > 1:
         everything = replace(everything, features=final.train_inputs.all_features())
     epochs = len(parts) * len(final.history)
-    logger.info("Measuring its accuracy with %s that each lack a part of the images.", f"{len(parts)} models")
+    logger.info("Measuring its accuracy with %s that each lack a part of the labels.", f"{len(parts)} models")
     with shown_progress("cross-validation", epochs, "epoch", bar=final.progress) as advance:
         for absent in parts:
             rest = replace(dataset, train=everything.subset((~absent).nonzero()[:, 0].tolist(), dataset.separator))
@@ -65,7 +67,9 @@ def _judged_folds(validated: Checkpoint, final: Fitting) -> Iterator[Fold]:
             features = fitting.inputs(judged, config).all_features().to(team.device)
             fitting.model.execution = Execution(team=Team(device=team.device))  # Each process judges alone.
             labels = dataset.encoded(judged, fitting.model.space).to(team.device)
-            yield Fold(replace(fitting.checkpoint, backbone=None), judged.images, features, labels)
+            yield Fold(
+                replace(fitting.checkpoint, encoder=GivenFeatures(features.shape[1])), judged.images, features, labels
+            )
 
 
 def _parts(dataset: Dataset, config: Config) -> list[Tensor]:

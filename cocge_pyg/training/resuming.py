@@ -5,7 +5,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from cocge_pyg import migrations
-from cocge_pyg.config.settings import PLACES, Config
+from cocge_pyg.config.sections import SETTINGS
+from cocge_pyg.config.settings import Config
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.training.schedule import Schedule
@@ -13,10 +14,6 @@ from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.storage import Record, pack, restoring, unpack, write_atomically
 
 _KIND, _VERSION = "cocge training state", 3
-# These say when to stop, where files lie and how to compute, but not what.
-_FREE = {"max_minutes", "refit", "words", "skip_bad_rows", "unseen_share", *PLACES}
-_FREE |= {"device", "path", "backend", "tile", "memory_budget_mib"}
-_FREE_UNTIL_TUNING = {"epochs", "patience", *(name for name in Config.__annotations__ if name.startswith("tune_"))}
 
 
 class State(NamedTuple):
@@ -39,7 +36,8 @@ def saved_state(folder: RunFolder, config: Config, team: Team) -> State | None:
     with restoring(path):
         old, new = Config.from_record(record["config"]).to_dict(), config.to_dict()
         record = migrations.training_state(record)
-        free = _FREE if Schedule(config, history=record["history"]).tuned_epochs else _FREE | _FREE_UNTIL_TUNING
+        rules = ("always",) if Schedule(config, history=record["history"]).tuned_epochs else ("always", "until tuning")
+    free = {name for name, setting in SETTINGS.items() if setting.changes in rules}
     for name in new:
         if name not in free and old.get(name) != new[name]:
             raise CocgeError(

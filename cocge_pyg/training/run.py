@@ -75,6 +75,8 @@ def train(
     if not is_benchmark(data) and (started is None or started.preset == OWN_DATA_PRESET):
         config = for_own_labels(config)
     config = config if started is None else with_model_of(started, config)
+    if config.input == "features" and config.features is None and isinstance(data, str | Path):
+        config = config.updated(features=data)  # They are a column of the table.
     places = {name: place for name in PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.
@@ -82,9 +84,9 @@ def train(
     check_validation(dataset)
     if dataset.own:
         logger.info("%s", "\n".join(dataset.describe_splits()))
-    if isinstance(data, Dataset) and data.own and dataset.train.features is None:  # A program may have changed it.
+    if isinstance(data, Dataset) and data.own and dataset.reads_files:  # A program may have changed it.
         images = list(dataset.rows())
-        dataset = replace(dataset, photos=dict(zip(images, photos_of(map(dataset.locate, images)), strict=True)))
+        dataset = replace(dataset, contents=dict(zip(images, photos_of(map(dataset.locate, images)), strict=True)))
     with join_team(str(device)) as team, folder.locked() if team.leads else nullcontext():
         _check_agreement(config, team)
         if team.leads:
@@ -107,6 +109,7 @@ def train(
             folder.finish({"split": "val", "world": config.world, "epochs_trained": len(first.history), **kept})
             if dataset.own:
                 accuracy = RunOnData.of(folder.path, dataset, Team(device=team.device), progress).accuracy()
+        team.stack(torch.tensor(0))  # No process goes on to read the run before the leader has written it.
         return TrainingResult(folder=folder.path, history=first.history, best=best, accuracy=accuracy)
 
 

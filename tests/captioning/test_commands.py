@@ -24,6 +24,7 @@ pytest.importorskip("pycocoevalcap")
 SPLIT = CaptionSplit(("a", "b"), ((("a", "dog", "runs", "on", "grass"),), (("two", "cats", "sleep", "in", "bed"),)))
 
 
+@pytest.mark.slow
 def test_the_demo_learns_to_name_what_tells_images_apart(cocge, tmp_path):
     assert cocge("caption", "demo", "--out", tmp_path / "disc")[0] == 0
     table = tmp_path / "disc" / "dots" / "captions.csv"
@@ -106,6 +107,7 @@ def test_copies_of_the_references_score_the_most():
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="needs Java")
+@pytest.mark.slow
 def test_meteor_runs_through_java():
     assert metrics.caption_metrics(SPLIT.all_captions, SPLIT, meteor=True)["meteor"] == pytest.approx(1)
 
@@ -157,6 +159,7 @@ def test_a_bad_setting_names_its_line(cocge, dots, tmp_path):
     assert "a.yaml, line 2: Unknown setting 'beem'. Did you mean 'beam'?" in error
 
 
+@pytest.mark.slow
 def test_the_experiment_writes_every_row(dots, tiny, tmp_path, monkeypatch):
     script = Path(__file__).parents[2] / "experiments" / "captions.py"
     settings = [f"--set={name}={value}" for name, value in tiny.to_dict().items() if name != "columns"]

@@ -8,6 +8,8 @@ import pytest
 
 from tests.test_experiments import FOLDER
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def script(dots, tiny, tmp_path, monkeypatch):

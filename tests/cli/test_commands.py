@@ -20,6 +20,7 @@ def test_help_does_not_import_torch():
     assert "torch" not in result.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_recognises_unseen_pairs(cocge, tmp_path):
     status, out, _ = cocge("demo", "--out", tmp_path)
     assert status == 0

@@ -1,5 +1,6 @@
 """Pruned answers equal scanned ones, and probabilities follow the share of unseen pairs."""
 
+import math
 import shutil
 from dataclasses import replace
 
@@ -9,38 +10,85 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from cocge_pyg import Checkpoint, CocgeError, CompositionMetric, Config, Predictor, evaluate_model, train
+from cocge_pyg import (
+    Checkpoint,
+    CocgeError,
+    CompositionMetric,
+    CompositionSpace,
+    Config,
+    Predictor,
+    evaluate_model,
+    train,
+)
+from cocge_pyg.core import separable_scores
+from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.inference.answering import Contest
-from cocge_pyg.inference.search import Scan
-from cocge_pyg.models import create_model
+from cocge_pyg.models import Candidates, CompositionModel, PriorTree, Scores, SeparableScores, create_model
 from tests.helpers import FEATURES, make_batch, make_model, make_space, make_words, run_python, spaces
 
 
+class Separable(CompositionModel):
+    """Its features are its logits."""
+
+    def __init__(self, space, prior):
+        super().__init__(space)
+        self.prior = PriorTree([(0, 1, prior)])
+
+    def scorer(self, features):
+        return SeparableScores(self.space, features.split(list(self.space.shape), dim=1), self.prior)
+
+    def loss(self, features, labels):
+        return self.scorer(features).cross_entropy(labels)
+
+
 def separable(space, scale=3.0, whole_numbers=False):
-    """The default model, whose features are its logits. Whole numbers make many scores equal."""
-    model = create_model("cocge-prior", space, *make_words(space), space.num_primitives, whiten=0, width=2).eval()
+    """Whole numbers make many scores equal."""
     prior, logits = torch.randn(space.shape), scale * torch.randn(40, space.num_primitives)
-    model._prior = lambda: prior.round() if whole_numbers else prior
-    model._factor_logits = lambda features: features.split(list(space.shape), dim=1)
-    return model, logits.round() if whole_numbers else logits
+    return Separable(space, prior.round() if whole_numbers else prior), logits.round() if whole_numbers else logits
+
+
+def assert_searches_agree(pruned, k, candidates, **tolerance):
+    scan = Scores(pruned.space, pruned, pruned.logits[0])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(separable_scores, "_FEW_CANDIDATES", 0)
+        assert_close(pruned.best(k, candidates), scan.best(k, candidates), **tolerance)
+        found, expected = (each.tally(k, candidates, Calibration(bias=1, temperature=2)) for each in (pruned, scan))
+        totals = (each.totals([0.5, 2], candidates).softmax(dim=2) for each in (pruned, scan))
+        assert_close(*totals, rtol=1e-3, atol=1e-5)
+    assert torch.equal(found.ids, expected.ids)
+    for part in range(1 + len(found.by_factor)):
+        chances = (([tally.logits, *tally.by_factor][part] - tally.total[:, None]).exp() for tally in (found, expected))
+        assert_close(*chances, rtol=1e-4, atol=1e-6)
 
 
 @given(spaces(), st.integers(1, 4), st.booleans(), st.sampled_from([0.5, 3.0, 60.0]), st.integers(0, 99))
 def test_pruning_changes_no_answer_and_no_figure(space, k, ties, scale, seed):
     torch.manual_seed(seed)
     model, features = separable(space, scale, ties)
-    candidates = (torch.rand(space.grid_size) < 0.8).index_fill(0, torch.arange(4), True)
-    pruned, scan = Contest(model, candidates), Scan(model, candidates.nonzero()[:, 0])
-    assert not isinstance(pruned.search, Scan)
-    assert_close(pruned.search.best(features, k), scan.best(features, k), rtol=0, atol=0)
-    found, expected = (search.tally(features, k, 1.0, 2.0) for search in (pruned.search, scan))
-    assert torch.equal(found.ids, expected.ids)
-    for part in range(3):
-        chances = (([tally.logits, *tally.by_factor][part] - tally.total[:, None]).exp() for tally in (found, expected))
-        assert_close(*chances, rtol=1e-4, atol=1e-6)
-    labels, metric = torch.randint(space.grid_size, (len(features),)), CompositionMetric(space, candidates, topk=k)
+    mask = (torch.rand(space.grid_size) < (0.8 if seed % 2 else 0.3)).index_fill(0, torch.arange(4), True)
+    candidates = Candidates.of(space, mask)
+    assert_searches_agree(model.scores(features), k, candidates, rtol=0, atol=0)
+    assert candidates.prepared(model.prior, lambda: None) is not None
+    labels, metric = torch.randint(space.grid_size, (len(features),)), CompositionMetric(space, mask, topk=k)
     metric.update(model(features, torch.arange(space.grid_size)), labels)
-    assert pruned.metrics(features, labels, k).to_dict() == metric.compute().to_dict()
+    assert Contest(model, candidates).metrics(features, labels, k).to_dict() == metric.compute().to_dict()
+
+
+@given(st.lists(st.integers(3, 4), min_size=2, max_size=4), st.booleans(), st.booleans(), st.integers(0, 99))
+def test_any_number_of_factors_takes_exclusions_and_known_names(shape, has_prior, is_given, seed):
+    torch.manual_seed(seed)
+    names, draws = [list(map(str, range(size))) for size in shape], torch.rand(math.prod(shape))
+    space = CompositionSpace(*names[:2], (draws < 0.4).nonzero()[:, 0], further=names[2:])
+    links = [(side - 1, side, torch.randn(shape[side - 1 : side + 1])) for side in range(1, len(shape))]
+    scores = SeparableScores(space, [torch.randn(5, size) for size in shape], PriorTree(links) if has_prior else None)
+    allowed = ((draws < 0.3) | (draws > 0.5)).index_fill(0, torch.arange(2), True)
+    candidates = Candidates(space).without((~allowed).nonzero()[:, 0])
+    if is_given:
+        candidates = candidates.with_names([*[None] * (len(shape) - 1), 1])
+        allowed &= space.factorize(space.pair_ids)[-1] == 1
+    assert (candidates.count, candidates.mask().tolist()) == (allowed.sum(), allowed.tolist())
+    assert torch.equal(candidates.has(space.pair_ids), allowed)
+    assert_searches_agree(scores, 3, candidates, rtol=0, atol=1e-5)
 
 
 def drawn_from(model, features, temperature, bias):

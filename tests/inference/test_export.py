@@ -15,6 +15,7 @@ from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, export_onnx
 from cocge_pyg.cli import main
 from cocge_pyg.data.images import load_image
 from cocge_pyg.data.views import Preprocessing
+from cocge_pyg.encoders import GivenFeatures
 from cocge_pyg.inference.export import _recipe
 from tests.helpers import run_python
 
@@ -134,7 +135,7 @@ def test_a_model_that_cannot_be_exported_says_why_and_writes_nothing(own_run, tm
 
 def test_it_needs_a_backbone_and_spares_other_files(own_run, tmp_path, cocge):
     with pytest.raises(CocgeError, match="no backbone"):
-        export_onnx(Predictor(replace(Checkpoint.load(own_run), backbone=None)), tmp_path)
+        export_onnx(Predictor(replace(Checkpoint.load(own_run), encoder=GivenFeatures(8))), tmp_path)
     (tmp_path / "model.onnx").write_text("mine")
     assert "not from an earlier export" in cocge("export", own_run, "--out", tmp_path)[2]
     assert "Give a folder" in cocge("export", own_run, "--out", tmp_path / "model.onnx")[2]

@@ -6,11 +6,10 @@ from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, Predictor, evaluate, fit, train
 from cocge_pyg.encoders.features import extract_features
-from cocge_pyg.inference.calibration import fit_temperature
 from cocge_pyg.inference.queries import parse_query
 from cocge_pyg.models import list_models
 from cocge_pyg.store.folder import RunFolder
-from tests.helpers import FEATURES, make_model, make_space, quick_config
+from tests.helpers import FEATURES, make_space, quick_config
 from tests.models.test_contract import narrow
 
 
@@ -34,7 +33,7 @@ def plain_probabilities(predictor, paths):
 
 
 def test_streamed_choices_equal_a_plain_softmax(predictor, photos, monkeypatch):
-    monkeypatch.setattr("cocge_pyg.inference.search._BLOCK_SCORES", 50)
+    monkeypatch.setattr("cocge_pyg.core.scores._BLOCK_SCORES", 50)
     monkeypatch.setattr("cocge_pyg.inference.predictor._IMAGES_AT_ONCE", 7)
     space, expected = predictor.space, plain_probabilities(predictor, photos).flatten(1).topk(3)
     for prediction, chances, ids in zip(predictor.predict(photos, topk=3), *expected, strict=True):
@@ -120,16 +119,6 @@ def test_new_names_leave_the_old_pairs_scores_nearly_alone_or_are_refused(name, 
     before = old.checkpoint.model(features)
     after = wider.checkpoint.model(features, wider.space.encode(space.decode(space.pair_ids)))
     assert (after - before).norm() <= 0.25 * (before - before.mean(dim=1, keepdim=True)).norm() + 1e-5
-
-
-@pytest.mark.parametrize("true", [0.01, 0.1])
-def test_calibration_recovers_the_temperature_that_drew_the_labels(true):
-    space = make_space(5, 6)
-    model, features = make_model(space).eval(), torch.randn(4000, FEATURES).double()
-    labels = ((model(features) + 0.02 * ~space.seen_mask) / true).softmax(dim=1).multinomial(1)[:, 0]
-    assert fit_temperature(model, features, labels, torch.ones(30, dtype=torch.bool), 0.02) == pytest.approx(
-        true, rel=0.12
-    )
 
 
 def test_fit_takes_tensors_and_leaves_no_file(model, tmp_path, monkeypatch):

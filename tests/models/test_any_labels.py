@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from pathlib import Path
 
 import pandas
 import pytest
@@ -20,6 +21,7 @@ from cocge_pyg import (
     Predictor,
     evaluate_model,
     fit,
+    import_plugin,
 )
 from cocge_pyg.core.label_sets import encode_sets
 from cocge_pyg.inference.static_answers import answers_of
@@ -167,9 +169,58 @@ def test_the_other_models_refuse_by_name(name):
         create_model(name, CompositionSpace.from_pairs(labels), torch.randn(3, 4), torch.randn(6, 4), FEATURES)
 
 
-@pytest.mark.parametrize(
-    "setting", [{"world": "closed"}, {"hard_mask": True}, {"graph_weight": 1}, {"impossible": [["a0", "b0"]]}]
-)
+def without(*rule):
+    features, labels = task((3, 4, 2))
+    rows = [row for row, label in enumerate(labels) if label[: len(rule)] != rule]
+    return features, features[rows], [labels[row] for row in rows]
+
+
+QUICK = {"epochs": 15, "lr": 2e-2, "whiten": 0, "width": 32, "input_dropout": 0, "refit": False, "unseen_share": 0.5}
+
+
+def test_impossible_combinations_are_never_answered_nor_exported():
+    everything, features, labels = without("a0", "b0")
+    free, ruled = (fit(features, labels, **QUICK, impossible=rules) for rules in ([], [["a0", "b0", "*"]]))
+    answers = [predictor.predict_features(everything[:1], topk=24)[0].choices for predictor in (free, ruled)]
+    assert [sum(c.names[:2] == ("a0", "b0") for c in choices) for choices in answers] == [2, 0]
+    assert (len(answers[1]), sum(c.probability for c in answers[1])) == (22, pytest.approx(1))
+    assert ruled.feasibility_between("state", "object")[0, 0] == -1
+    ids, chances, _ = answers_of(ruled.checkpoint, 3).best(everything[:1])
+    assert ruled.space.decode(ids[0]) == [c.names for c in answers[1][:3]]
+    assert chances[0].tolist() == pytest.approx([c.probability for c in answers[1][:3]], abs=1e-5)
+    with pytest.raises(CocgeError, match="include a1 b0 c0, .* listed as impossible"):
+        fit(features, labels, **QUICK, impossible=[["a1", "b0", "*"]])
+
+
+def test_the_closed_world_and_new_names_take_three_factors():
+    everything, features, labels = without("a0", "b0")
+    predictor = fit(features, labels, **QUICK, world="closed")
+    choices = predictor.predict_features(everything[:1], topk=99)[0].choices
+    assert {choice.names for choice in choices} == set(labels)
+    ids = answers_of(predictor.checkpoint, 3).best(everything[:1])[0]
+    assert predictor.space.decode(ids[0]) == [choice.names for choice in choices[:3]]
+    wider = predictor.extended(names={"factor 3": ["c2"]}, vectors={"c2": predictor.checkpoint.words[-1]})
+    assert (wider.space.shape, wider.space.num_pairs) == ((3, 4, 3), 22 + 12)
+    answers = wider.predict_features(features, known={"factor 3": "c2"})
+    assert sum(a.choices[0].names[:2] == label[:2] for a, label in zip(answers, labels, strict=True)) > 0.6 * len(
+        labels
+    )
+
+
+def test_the_example_of_a_method_from_outside_takes_three_factors_and_gaps(own_registry):
+    import_plugin(Path(__file__).parents[2] / "examples" / "own_method.py")
+    everything, features, labels = without("a0", "b0", "c0")
+    labels[0] = (*labels[0][:2], None)
+    predictor = fit(features, labels, model="prototypes", partial=True, epochs=15, lr=2e-2, refit=False)
+    assert predictor.evaluation.metrics.best_unseen > 90
+    assert Predictor(predictor.checkpoint, unseen_share=0.3).predict_features(everything[:1])[0].choices[0].names == (
+        "a0",
+        "b0",
+        "c0",
+    )
+
+
+@pytest.mark.parametrize("setting", [{"hard_mask": True}, {"graph_weight": 1}, {"prior": {"a0": {"b0": 0.5}}}])
 def test_a_setting_for_two_factors_is_refused(setting):
     with pytest.raises(CocgeError, match="two factors|3 factors"):
         fit(*task((3, 4, 2)), **setting)

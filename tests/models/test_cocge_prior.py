@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from cocge_pyg import Checkpoint, CompositionSpace, Config, Knowledge, Predictor, estimate_feasibility, fit
 from cocge_pyg.core.pair_prior import log_pair_prior
-from cocge_pyg.models import create_model, model_options
+from cocge_pyg.models import SeparableScores, create_model, model_options
 from cocge_pyg.nn.whitening import Whitening
 from tests.helpers import FEATURES, clustered_world, make_batch, make_space, make_words
 
@@ -70,7 +70,7 @@ def test_the_cosines_join_the_score_and_end_the_pruning():
     model = observed(graph_weight=0.5, hidden=4, embedding=4)
     features = make_batch(model.space)[0]
     whole, cosines = model(features), model.cosines(model._hidden(features))
-    assert model._separable_prior() is None
+    assert not isinstance(model.scores(torch.zeros(1, FEATURES)), SeparableScores)
     model.cosines = None
     assert_close(whole - model(features), 0.5 * cosines / 0.1)
 

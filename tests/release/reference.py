@@ -14,20 +14,33 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cocge_pyg import cli
+from cocge_pyg.config.sections import SECTIONS, SETTINGS
 from cocge_pyg.models import CompositionModel
 
-REFERENCE = Path(__file__).parents[2] / "docs" / "api.md"
+DOCS = Path(__file__).parents[2] / "docs"
 _BELOW = ("datasets", "models", "models.parts", "nn", "scripting", "captioning", "cli")
 MODULES = ("cocge_pyg", *(f"cocge_pyg.{name}" for name in _BELOW))
 # Other modules of the package need these, and users do not.
 INTERNAL = {
-    "Checkpoint": {"untrained", "backbone"},
+    "Checkpoint": {"untrained", "backbone", "encoder", "calibration", "for_share", "feasibilities"},
     "CoCGE": {"learns_feasibility", "loss_pairs"},
     "CaptionConfig": {"from_record"},
-    "Config": {"to_record", "from_record", "seed_of_split", "execution", "knowledge", "label_form", "frozen"},
+    "Config": {
+        "to_record",
+        "from_record",
+        "seed_of_split",
+        "execution",
+        "knowledge",
+        "label_form",
+        "frozen",
+        "model_post_init",
+    },
     "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"}
-    | {"learnt_splits", "rows", "mapped", "encoded", "beyond_pairs"},
+    | {"learnt_splits", "rows", "mapped", "encoded", "beyond_pairs", "reads_files", "inputs"},
     "Split": {"subset"},
+    "Candidates": {"prepared"},
+    "CompositionSpace": {"between"},
+    "PriorTree": {"of", "scaled", "scores", "log_total", "log_marginals", "best"},
     "Predictor": {"sides"},
     "GraphEmbedder": {"is_factored"},
     "GraphModel": {"loss_pairs"},
@@ -40,9 +53,16 @@ INTRODUCTION = """# API reference
 
 <!-- Written from the code by: python -m tests.release.reference -->
 
-The names on this page, the [settings](training.md#settings), the commands with their flags, and the
+The names on this page, the [settings](settings.md), the commands with their flags, and the
 [stored formats](formats.md) keep working in every later release. Everything else is private, with or without an
 underscore. `help(name)` gives the arguments' shapes and meanings, and `cocge COMMAND --help` the flags'.
+"""
+SETTINGS_INTRODUCTION = """# Settings
+
+<!-- Written from the code by: python -m tests.release.reference -->
+
+[Training](training.md#settings) says how to give a setting, and [Methods](methods.md) lists each model's own. The
+column *May change* says when a resumed run takes another value. A preset replaces several of these defaults.
 """
 
 
@@ -145,5 +165,23 @@ def reference():
     return "\n".join([*parts, "## Commands", "", "```", *commands(cli._parser()), "```", ""])
 
 
+def settings():
+    lines = [SETTINGS_INTRODUCTION]
+    for section in SECTIONS:
+        title, _, text = inspect.getdoc(section).partition("\n\n")
+        lines += [f"## {title.rstrip('.')}", "", *([text, ""] if text else [])]
+        lines += ["| Setting | Default | Flag | May change | Meaning |", "|---|---|---|---|---|"]
+        for name, field in section.model_fields.items():
+            about, default = SETTINGS[name], "no" if field.default is False else field.default
+            shown = f"`{default}`" if default or default == 0 else ""
+            flag = "" if about.flag is None else f"`--{name.replace('_', '-')}`"
+            lines.append(f"| `{name}` | {shown} | {flag} | {about.changes.replace('never', '')} | {about.meaning} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+PAGES = {DOCS / "api.md": reference, DOCS / "settings.md": settings}
+
 if __name__ == "__main__":
-    REFERENCE.write_text(reference(), encoding="utf-8")
+    for path, write in PAGES.items():
+        path.write_text(write(), encoding="utf-8")

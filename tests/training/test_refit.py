@@ -10,7 +10,6 @@ from PIL import Image
 from cocge_pyg import CocgeError, Config, Predictor, evaluate, evaluate_labels, fit, train, write_report
 from cocge_pyg.datasets import load_splits
 from cocge_pyg.evaluation.cross_validation import CrossValidation, Fold
-from cocge_pyg.inference.answering import calibration_of
 from cocge_pyg.store.folder import RunFolder
 from tests.helpers import quick_config
 
@@ -58,7 +57,7 @@ def test_training_evaluation_and_the_report_give_one_accuracy(result, run, label
     assert f"<b>{pair.percent:.1f}%</b>both names right" in write_report(run).read_text(encoding="utf-8")
     before = RunFolder(run).model.stat().st_mtime_ns
     status, out, err = cocge("train", labels, "--out", run, "--resume")
-    assert f"both names right for {pair.percent:.0f}% of photos" in out
+    assert f"both names right for {pair.percent:.0f}% of images" in out
     assert (status, "warning" in err.lower(), RunFolder(run).model.stat().st_mtime_ns) == (0, False, before)
 
 
@@ -68,36 +67,22 @@ def test_the_kept_answers_are_those_of_predict(result, share):
     checkpoint, features = predictor.checkpoint, torch.rand(9, predictor.checkpoint.feature_dim)
     checkpoint.model = RunFolder(result.folder).load(RunFolder(result.folder).held_out).model
     fold = Fold(checkpoint, list("abcdefghi"), features, torch.arange(9))
-    kept = CrossValidation.of([fold], ("train",), 0.2, calibration_of(checkpoint))
-    checkpoint.bias, checkpoint.calibration_temperature, checkpoint.unseen_share = vars(kept.calibration).values()
+    kept = CrossValidation.of([fold], ("train",), 0.2, checkpoint.calibration)
+    checkpoint.calibration = kept.calibration
     expected = Predictor(checkpoint, unseen_share=share).predict_features(features, topk=25)
-    for found, answer in zip(
-        kept.predictions(checkpoint.space, checkpoint.feasibility(), 25, share), expected, strict=True
-    ):
+    for found, answer in zip(kept.predictions(checkpoint.for_share(share), 25), expected, strict=True):
         assert [(c.names, c.seen) for c in found.choices] == [(c.names, c.seen) for c in answer.choices]
         assert [c.probability for c in found.choices] == pytest.approx(
             [c.probability for c in answer.choices], abs=1e-5
         )
 
 
-def test_a_group_cannot_vouch_for_itself(tmp_path, monkeypatch):
+def test_a_group_cannot_vouch_for_itself():
     """Labels are random, so only a row's twins in training could make its answer right."""
-    monkeypatch.setattr(
-        "tempfile.TemporaryDirectory.cleanup", lambda folder: shutil.move(folder.name, tmp_path / "run")
-    )
     features, pairs = torch.randn(60, 32).repeat(4, 1), torch.randint(2, (60, 2)).repeat(4, 1)
-    predictor = fit(features, pairs, groups=[*range(60)] * 4, epochs=15, width=32, input_dropout=0, lr=2e-2)
-    kept, names = (
-        CrossValidation.load(RunFolder(tmp_path / "run").cross_validation),
-        [(str(a), str(b)) for a, b in pairs.tolist()],
-    )
-    answers = kept.predictions(predictor.space, predictor.feasibility, 1, None)
-    right = [answer.choices[0].names == names[int(row)] for answer, row in zip(answers, kept.images, strict=True)]
-    assert sum(right) < 100
-    assert (
-        sum(a.choices[0].names == name for a, name in zip(predictor.predict_features(features), names, strict=True))
-        > 200
-    )
+    settings = {"epochs": 10, "width": 32, "input_dropout": 0, "lr": 3e-2}
+    grouped, leaky = (fit(features, pairs, groups=groups, **settings) for groups in ([*range(60)] * 4, None))
+    assert grouped.evaluation.deployed.pair.percent < 42 < 70 < leaky.evaluation.deployed.pair.percent
 
 
 @pytest.mark.parametrize(

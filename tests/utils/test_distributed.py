@@ -18,7 +18,7 @@ from tests.helpers import QUICK_FLAGS, figures, run_python
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d"]
 TORCHRUN += ["--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "-m"]
-RUNS = ("frozen", "finetuned", "tuned")
+RUNS = ("frozen", "finetuned", "tuned", "refitted")
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +31,7 @@ def outcomes(shapes, tmp_path_factory):
 
 
 @pytest.mark.parametrize("work", ["exact", "sampled", "metrics", "merged_metrics", "batch_norm", *RUNS])
+@pytest.mark.slow
 def test_every_rank_gets_what_one_process_gets(work, outcomes):
     alone, ranks = outcomes
     tolerance = 1e-4 if work in RUNS else 1e-9  # Whole runs are in float32.
@@ -38,11 +39,13 @@ def test_every_rank_gets_what_one_process_gets(work, outcomes):
         assert_close(rank[work], alone[work], rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_the_ranks_split_the_pairs(outcomes):
     alone, ranks = outcomes
     assert [result["pairs_embedded"] for result in (alone, *ranks)] == [99, 55, 44]
 
 
+@pytest.mark.slow
 def test_the_ranks_share_the_extraction(outcomes):
     alone, ranks = outcomes
     assert [result["extraction"][1] for result in (alone, *ranks)] == [9, 5, 4]
@@ -67,6 +70,7 @@ def test_only_a_network_error_in_a_collective_is_a_lost_peer(message, kind, monk
         Team(0, 2).stack(torch.ones(1))
 
 
+@pytest.mark.slow
 def test_a_killed_rank_ends_the_job_with_a_resumable_run(shapes, tmp_path):
     killed, whole = RunFolder(tmp_path / "killed"), RunFolder(tmp_path / "whole")
     command = [*TORCHRUN, "cocge_pyg", "train", shapes, *QUICK_FLAGS, "--set", "tile=6", "--epochs", "12", "--out"]
