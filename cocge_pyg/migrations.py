@@ -70,12 +70,13 @@ def cached_features(
             tensors, record = unpack(shard.read_bytes(), source=shard, kind="cocge features", version=1)
             keys, features = record["images"], tensors["features"].float()
             is_whole = (features.isfinite().all(dim=1) & features[:, -8:].any(dim=1)).tolist()
-            rows = [row for row, key in enumerate(keys) if key in wanted and is_whole[row] and _is_usual(wanted[key])]
+            rows = [row for row, key in enumerate(keys) if key in wanted and is_whole[row]]
+            rows = [row for row in rows if is_ordinary_file(wanted[keys[row]])]
             if rows and features.shape == (len(keys), width):
                 yield [keys[row] for row in rows], features[rows]
 
 
-def _is_usual(path: Path) -> bool:
+def is_ordinary_file(path: Path) -> bool:
     try:
         with Image.open(path) as image:
             return is_ordinary(image)

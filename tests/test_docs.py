@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cocge_pyg import Config
+from cocge_pyg import Config, train
 from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.config.text import read_settings
 from cocge_pyg.models import list_models, model_options, registry
@@ -63,8 +63,10 @@ def reader(shapes, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_the_examples_run(name, reader, cocge):
+def test_the_examples_run(name, reader, cocge, monkeypatch):
     """With an untrained backbone and an epoch a stage. A synopsis, which has names in capitals, cannot run."""
+    quickly = Config.create("best", backbone="small-cnn", epochs=1)
+    monkeypatch.setattr("cocge_pyg.train", lambda data, out, config=quickly, **more: train(data, out, config, **more))
     for words in command_lines(name):
         if not any(re.match(r"[A-Z]{3}", word) for word in words):
             if "answers-*.json" in words:
@@ -103,7 +105,7 @@ def test_every_captioning_setting_is_documented():
 
 
 def test_links_lead_somewhere():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "experiments" / "README.md"]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", path.read_text(encoding="utf-8")):
             assert (path.parent / target).exists(), (path.name, target)
             if anchor:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.surface import exports
+from tests.release.reference import exports
+
+pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[1] / "examples"
 

@@ -29,7 +29,7 @@ def read_label_files(
     root: Path, tables: Sequence[Path], columns: Sequence[str], images: Path | None, form: LabelForm = PLAIN
 ) -> Labels:
     """As :func:`read_label_file`, for all the ``tables`` under ``root``."""
-    wanted, needed = _wanted(columns, form)
+    wanted, needed = wanted_columns(columns, form)
     if form.input != "image" and tables[0].parent != root:
         raise CocgeError(f"{root} has its tables in subfolders, which is only for images. Join them into one.")
     if form.input == "features":
@@ -44,7 +44,7 @@ def read_label_frame(
     frame: Any, columns: Sequence[str] = (), images: Path | None = None, form: LabelForm = PLAIN
 ) -> Labels:
     """From a pandas frame. Images are relative to the working directory, or found in ``images``."""
-    (wanted, needed), entries, problems = _wanted(columns, form), [], []
+    (wanted, needed), entries, problems = wanted_columns(columns, form), [], []
     if form.input == "features":
         raise CocgeError("A run reads features from a file. Give a table's path, or call fit(features, pairs).")
     header = [column_key(str(name)) for name in frame.columns]
@@ -87,7 +87,7 @@ def _entry(where: str, values: Sequence[str]) -> Entry:
     return Entry(where, image, tuple(cells), clean_name(split), group)
 
 
-def _wanted(columns: Sequence[str], form: LabelForm) -> tuple[list[str], int]:
+def wanted_columns(columns: Sequence[str], form: LabelForm) -> tuple[list[str], int]:
     """The names of the image's, the factors', the split's and the group's columns, and how many of them must exist."""
     factors, count = form.factors, len(form.factors) or 2
     if form.input == "features" and not factors and len(columns) == count:  # A file of features needs no column.

@@ -12,6 +12,7 @@ from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.earlier_split import match_images, recorded_photos, splits_by_image
 from cocge_pyg.data.feature_files import with_features_from
 from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders
+from cocge_pyg.data.label_tables import wanted_columns
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.photos import copy_keys
 from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
@@ -45,7 +46,8 @@ def open_dataset(
     warn(reading.warnings)
     assert reading.dataset is not None
     if config.features is not None:
-        return with_features_from(reading.dataset, Path(config.features), (*config.columns, config.input)[0])
+        (column, *_), _ = wanted_columns(config.columns, config.label_form())
+        return with_features_from(reading.dataset, Path(config.features), column)
     return reading.dataset
 
 

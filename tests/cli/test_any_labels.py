@@ -136,7 +136,7 @@ def test_predict_takes_any_known_factor_and_lists_names_above_a_threshold(run, p
     assert (sorted(good["every_tone"].split("|")), bad["status"], bad["every_tone"]) == (["cold", "warm"], "error", "")
     assert "\n  tone: " in cocge("predict", run, photo, "--above", 0.2)[1]
     assert "Give each factor once" in cocge("predict", run, photo, "--known", "warm")[2]
-    assert "takes two factors" in cocge("predict", run, photo, "--new-state", "navy")[2]
+    assert "tone=red" in cocge("predict", run, photo, "--new", "tone=red", "--known", "tone=red")[1]
 
 
 @pytest.mark.parametrize("query", ["cold blue", "blue,,cold", ("blue", None, "cold")])

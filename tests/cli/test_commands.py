@@ -28,6 +28,7 @@ def test_the_demo_recognises_unseen_pairs(cocge, tmp_path):
     assert float(re.search(r"best unseen +([\d.]+)", out)[1]) > 50
 
 
+@pytest.mark.slow
 def test_a_new_process_prints_only_json_with_the_logged_figures(finished):
     result = run_python("-m", "cocge_pyg", "evaluate", finished.folder, "--split", "val", "--json", "--device", "cpu")
     assert result.stderr == ""

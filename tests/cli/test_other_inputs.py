@@ -33,7 +33,7 @@ def folder(tmp_path_factory):
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
     transformers.BertModel(transformers.BertConfig(vocab_size=len(words) + 1, **sizes)).save_pretrained(root / "bert")
     (root / "bert" / "vocab.txt").write_text("\n".join([*words, "[MASK]"]))
-    (root / "words.txt").write_text("\n".join(f"{word} {n} {n % 3}" for n, word in enumerate(VERBS + THINGS)))
+    (root / "words.txt").write_text("\n".join(f"{word} {n + 0.5} {n % 3}" for n, word in enumerate(VERBS + THINGS)))
     pd.DataFrame(ROWS, columns=["text", "verb", "thing"]).to_csv(root / "labels.csv", index=False)
     return root
 
@@ -54,11 +54,11 @@ def test_every_command_takes_texts(folder, tmp_path, cocge):
     assert json.loads(cocge("evaluate", run, "--json")[1])["deployed"]["pair"]["percent"] > 80
     assert cocge("report", run)[0] == 0
     assert any(text in (run / "report.html").read_text(encoding="utf-8") for text, _, _ in ROWS)
-    (tmp_path / "new.txt").write_text("cut box\r\n\r\nWash the big pan\r\n", encoding="utf-8-sig")
+    (tmp_path / "new.txt").write_text("cut a box\r\n\r\nWash MY pan\r\n", encoding="utf-8-sig")
     rows = csv.DictReader(cocge("predict", run, tmp_path / "new.txt", "--csv")[1].splitlines())
     assert [(row["text"], row["verb"], row["thing"]) for row in rows] == [
-        ("cut box", "cut", "box"),
-        ("Wash the big pan", "wash", "pan"),
+        ("cut a box", "cut", "box"),
+        ("Wash MY pan", "wash", "pan"),
     ]
     assert cocge("predict", run, "--text", "lift a lid")[1].startswith("lift a lid: verb=lift thing=lid")
     (tmp_path / "new.csv").write_text("text,verb,thing\nCut  the box,cut,box\ndrop cup,drop,cup\n")
@@ -107,7 +107,8 @@ def test_a_table_trains_on_its_features(kind, folder, matrix, tmp_path, cocge):
     save(matrix)
     data = [file, "--input", "features"] if kind == "parquet" else [table, "--features", file]
     data += ["--columns", "verb,thing"]
-    assert cocge("audit", *data, "--out", tmp_path)[0] == 0
+    status, _, err = cocge("audit", *data, "--out", tmp_path)
+    assert status == 0, err
     assert cocge("train", *data, "--words", folder / "words.txt", "--out", run, *QUICK, "--no-refit")[0] == 0
     assert cocge("report", run)[0] == 0
     assert evaluate(run).metrics.seen_only == 100

@@ -1,8 +1,11 @@
 import shutil
 
+import pytest
+
 from tests.helpers import run_python
 
 
+@pytest.mark.slow
 def test_redirected_output_is_utf8_whatever_the_code_page(finished, shapes, tmp_path):
     photo = shutil.copy(next((shapes / "images").glob("*/*")), tmp_path / "żółw.png")
     result = run_python("-m", "cocge_pyg", "predict", finished.folder, photo, "--csv", PYTHONIOENCODING="cp1252")

@@ -91,7 +91,7 @@ def test_set_takes_lists_and_mappings(assignment, value):
 def test_a_preset_is_never_just_a_label():
     with pytest.raises(CocgeError, match="Config.create"):
         Config().updated(preset="cgqa")
-    with pytest.raises(TypeError):
+    with pytest.raises(CocgeError, match="Unknown setting 'preset'"):
         Config(preset="cgqa")
     assert Config.create("cgqa").updated(seed=1).preset == "cgqa"
 

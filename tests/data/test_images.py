@@ -10,8 +10,9 @@ from torch.testing import assert_close
 from torchvision import transforms
 
 from cocge_pyg import CocgeError
-from cocge_pyg.data.images import each_image, is_ordinary_file, load_image, pixel_batches
+from cocge_pyg.data.images import each_image, load_image, pixel_batches
 from cocge_pyg.data.views import Preprocessing
+from cocge_pyg.migrations import is_ordinary_file
 from tests.data.photos import SRGB, SWAPPED, exif
 
 

@@ -72,7 +72,7 @@ def test_a_damaged_shard_is_made_again(extracted, tmp_path):
 @pytest.mark.parametrize("indexed", [True, False])
 def test_a_zeroed_end_of_a_shard_is_noticed(indexed, extracted, tmp_path, caplog):
     if not indexed:
-        next(tmp_path.glob("cache/*/*/index.sqlite")).unlink()
+        next(tmp_path.glob("cache/*/*/places.sqlite")).unlink()
     (shard,) = tmp_path.glob("cache/*/*/*.safetensors")
     shard.write_bytes(shard.read_bytes()[:-700] + bytes(700))
     assert [extracted(load_backbone("small-cnn")) for _ in range(2)] == [5, 0]
@@ -81,7 +81,7 @@ def test_a_zeroed_end_of_a_shard_is_noticed(indexed, extracted, tmp_path, caplog
 
 @pytest.mark.parametrize("content", [None, b"nonsense" * 999])
 def test_the_index_is_made_again_from_the_shards(content, extracted, tmp_path):
-    (index,) = tmp_path.glob("cache/*/*/index.sqlite")
+    (index,) = tmp_path.glob("cache/*/*/places.sqlite")
     index.write_bytes(content) if content else index.unlink()
     assert [extracted(load_backbone("small-cnn")) for _ in range(2)] == [0, 0]
     assert index.read_bytes().startswith(b"SQLite")

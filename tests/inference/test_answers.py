@@ -184,6 +184,7 @@ def test_a_loop_that_forgets_end_epoch_is_warned():
         evaluate_model(model, *batch)
 
 
+@pytest.mark.slow
 def test_importing_prints_nothing():
     done = run_python("-c", "from cocge_pyg import Predictor")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -121,6 +121,7 @@ def test_new_names_leave_the_old_pairs_scores_nearly_alone_or_are_refused(name, 
     assert (after - before).norm() <= 0.25 * (before - before.mean(dim=1, keepdim=True)).norm() + 1e-5
 
 
+@pytest.mark.parametrize("model", ["cocge", "visual-product"])
 def test_fit_takes_tensors_and_leaves_no_file(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pairs = [(s, o) for s in "abcd" for o in "wxyz" if (s, o) != ("a", "w")] * 4

@@ -54,7 +54,7 @@ def model_behaviour(name, world, options):
     model = create_model(name, space, _values("s", 3, 4), _values("o", 2, 4), 6, **options).double().eval()
     state = model.state_dict()
     for key, tensor in state.items():
-        if tensor.is_floating_point():
+        if tensor.is_floating_point() and key != "edges":  # Those are the numbers of factors.
             tensor.copy_(_values(key, *tensor.shape) + key.endswith(("var", "deviation")))
     model.load_state_dict(state)
     scores = model(_values("features", 2, 6)).flatten().tolist()

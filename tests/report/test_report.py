@@ -51,7 +51,7 @@ def test_the_deployed_accuracy_leads_and_follows_the_unseen_share(own_run, tmp_p
 
 
 def test_a_feasibility_that_says_nothing_is_not_drawn(own_run, tmp_path, monkeypatch):
-    monkeypatch.setattr(Checkpoint, "feasibility", lambda self: self.space.seen_mask.view(self.space.shape).float())
+    monkeypatch.setattr(Checkpoint, "feasibility", lambda self, *_: self.space.seen_mask.view(self.space.shape).float())
     text = write_report(own_run, tmp_path).read_text(encoding="utf-8")
     assert "too few to judge" in text
     assert 'byId("map")' not in text

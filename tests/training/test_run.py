@@ -96,6 +96,7 @@ def test_a_stop_before_any_write_resumes_to_the_same_result(shapes, finished, tm
     assert allowed >= 10
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes_to_the_same_result(shapes, tmp_path, cocge):
     killed, whole = RunFolder(tmp_path / "killed"), RunFolder(tmp_path / "whole")
     command = ["train", str(shapes), *QUICK_FLAGS, "--epochs", "12", "--out"]

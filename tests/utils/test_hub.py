@@ -12,6 +12,8 @@ import torch
 from tests.encoders.test_transformers import saved
 from tests.helpers import run_python
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 import json, threading, transformers.modeling_utils
 from cocge_pyg import CocgeError
