@@ -3,7 +3,7 @@
 from matplotlib import pyplot
 from runner import RESULTS, read_table
 
-LINES = {"predict": "cocge train", "logistic_regression": "a logistic regression for each label"}
+LINES = {"predict": "cocge train", "logistic_regression": "an untuned logistic regression for each label"}
 
 
 def main() -> None:

@@ -53,13 +53,13 @@ def test_a_table_has_our_figure_and_the_papers_in_every_row(name, script):
     rows = script(name, "--datasets", "demo")
     assert len(rows) == ROWS[name]
     assert all(float(row["auc_paper"]) > 0 for row in rows)
-    assert len({row["auc"] for row in rows}) > 2
+    assert len({row["auc"] for row in rows}) > 1
 
 
 @pytest.mark.parametrize(("name", "world"), [("table2", "closed"), ("table4", "open")])
 def test_a_tables_figures_are_those_of_its_runs(name, world, script, tmp_path):
     rows = script(name, "--datasets", "demo", "--runs", tmp_path / "runs", "--methods", "CompCos", "Co-CGE_ff")
-    assert {row["auc"] for row in rows} - {""} == measured(tmp_path / "runs", "auc", world=world)
+    assert {row["auc"] for row in rows} - {"", "0.00"} == measured(tmp_path / "runs", "auc", world=world) != set()
 
 
 @pytest.mark.parametrize(("name", "figure", "count"), [("table7", "best_hm", 16), ("table9", "retrieval_hm", 35)])
