@@ -15,7 +15,7 @@ _BALANCED_SHARE = 0.5
 
 
 def checkpoint(record: Record) -> Record:
-    return record | {"unseen_share": record.get("unseen_share") or _BALANCED_SHARE}
+    return {"is_refitted": False} | record | {"unseen_share": record.get("unseen_share") or _BALANCED_SHARE}
 
 
 def training_state(record: Record) -> Record:

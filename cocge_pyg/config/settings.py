@@ -67,12 +67,13 @@ class Config(
     _preset: str | None = None
     # Whether nobody has named a preset or a model.
     _left_to_defaults: bool = False
-    # What the user has set on top of a preset, if the config was made by create().
+    # What the user has set, unless the config was stored.
     _given: dict[str, object] | None = None
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        values, self._left_to_defaults = vars(self), self.model == _DEFAULT_MODEL
+        values, self._given = vars(self), settings
+        self._left_to_defaults = not settings.keys() & {"model", "options"}
         values["options"] = model_options(self.model, self.options)
         for name in (name for name, value in self.options.items() if value is Parameter.empty):
             raise CocgeError(f"The setting {name} of {self.model} has no default. Give it one in the constructor.")
@@ -185,7 +186,7 @@ class Config(
         _check_stored_options(record.get("model", _DEFAULT_MODEL), record.get("options", {}))
         config = cls(**{name: value for name, value in record.items() if name != "preset"})
         config._preset = record.get("preset")
-        config._left_to_defaults = False
+        config._left_to_defaults, config._given = False, None
         return config
 
     def _values(self) -> dict[str, Any]:
@@ -232,11 +233,9 @@ def with_model_of(started: Config, config: Config) -> Config:
 
 def for_own_labels(config: Config) -> Config:
     """Settings that name no preset, no model and none of a model's options start from the command line's preset."""
-    if not config._left_to_defaults:
-        return config
-    plain = Config().to_dict()
-    given = {name: value for name, value in config.to_dict().items() if value != plain[name]} | (config._given or {})
-    return config if given.keys() & config.options.keys() else Config.create(OWN_DATA_PRESET, **given)
+    given = config._given or {}
+    is_chosen = not config._left_to_defaults or given.keys() & config.options.keys()
+    return config if is_chosen else Config.create(OWN_DATA_PRESET, **{k: v for k, v in given.items() if k != "preset"})
 
 
 def _check_stored_options(model: str, stored: Mapping[str, Any]) -> None:

@@ -68,7 +68,10 @@ class SeparableScores(Scores):
         top.scores.add_(calibration.bias).div_(temperature)
         top.merge(slice(None), seen.logits, seen.ids)
         sums = zip(search.log_sums(self.logits, temperature, seen.total - shift), seen.by_factor, strict=True)
-        return Tally(top.scores, top.ids, [(unseen + shift).logaddexp(own) for unseen, own in sums])
+        totals = [(unseen + shift).logaddexp(own) for unseen, own in sums]
+        for total, names in zip(totals, self.space.factorize(top.ids.clamp(min=0)), strict=True):
+            total.scatter_reduce_(1, names, top.scores, "amax")  # Under a huge bias, rounding may have lost these.
+        return Tally(top.scores, top.ids, totals)
 
     def _search(self, candidates: Candidates) -> "_GridSearch | _TreeSearch | None":
         is_listed, is_grid = candidates.listed is not None, len(self.prior.links) == 1

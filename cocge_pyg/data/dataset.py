@@ -60,7 +60,8 @@ class Dataset:
         vectors: The names' vectors, where they were given in place of a source of word vectors.
         left_out: Each row that was skipped, with the reason.
         separator: What joins several true names in one cell of a label, if any cell may have several.
-        dealt: Those of ``val`` and ``test`` that were chosen automatically. The deployed model learns from them too.
+        dealt: Those of ``val`` and ``test`` that were chosen automatically. The deployed model learns from them too,
+            unless you replace their images.
         gaps: For ``val`` and ``test``, the rows that belong there but have a gap, so that they cannot be judged.
         units: For each image that has a group or a copy, a key that it shares with those.
         contents: What each image's file, text or row of features held when the labels were read.
@@ -84,6 +85,14 @@ class Dataset:
     contents: Mapping[str, Photo] = field(default_factory=dict)
     moved: Mapping[str, Path] = field(default_factory=dict)
     input: InputKind = "image"
+    as_dealt: Mapping[str, tuple[str, ...]] | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        """A split whose images a program has replaced is one that the user gave."""
+        images = {name: self.split(name).images for name in self.dealt}
+        unchanged = {name: now for name, now in images.items() if (self.as_dealt or images).get(name, now) == now}
+        object.__setattr__(self, "dealt", tuple(unchanged))
+        object.__setattr__(self, "as_dealt", unchanged)
 
     @property
     def folder(self) -> Path:

@@ -33,7 +33,7 @@ def read_label_files(
     if form.input != "image" and tables[0].parent != root:
         raise CocgeError(f"{root} has its tables in subfolders, which is only for images. Join them into one.")
     if form.input == "features":
-        return _with_features(tables[0], wanted, needed, replace(form, features=form.features or str(tables[0])))
+        return _with_features(tables[0], wanted, needed, form)
     rows, problems = read_tables(root, tables, wanted, needed, gaps=form.partial)
     source = tables[0] if tables[0].parent == root else root
     labels = Labels(source, images or root, [_entry(*row) for row in rows], tuple(wanted[1:-2]), problems, form=form)
@@ -73,7 +73,7 @@ def _with_features(table: Path, wanted: Sequence[str], needed: int, form: LabelF
     """Only their order ties the features to the rows, so a row that cannot be counted cannot be skipped."""
     rows, problems = read_columns(table, wanted[1:], needed - 1, gaps=form.partial)
     refuse([replace(problem, skippable=False) for problem in problems])
-    features = read_matrix(path := Path(str(form.features)).expanduser(), wanted[0])
+    features = read_matrix(path := Path(form.features or table).expanduser(), wanted[0])
     if len(features) != len(rows):
         raise CocgeError(
             f"{path} has {len(features):,} rows, and {table} {len(rows):,} with a label. Give one for each."
@@ -90,7 +90,8 @@ def _entry(where: str, values: Sequence[str]) -> Entry:
 def wanted_columns(columns: Sequence[str], form: LabelForm) -> tuple[list[str], int]:
     """The names of the image's, the factors', the split's and the group's columns, and how many of them must exist."""
     factors, count = form.factors, len(form.factors) or 2
-    if form.input == "features" and not factors and len(columns) == count:  # A file of features needs no column.
+    # Features in a file of their own have no column in the table.
+    if form.input == "features" and columns and (form.features or (not factors and len(columns) == count)):
         columns = [form.input, *columns]
     first = columns[:1] or [form.input]
     named = [*first, *factors, *columns[1:]] if factors else list(columns or [*first, *COLUMNS[1:3]])

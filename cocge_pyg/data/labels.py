@@ -96,12 +96,12 @@ class Labels:
 
     @cached_property
     def contents(self) -> list[Photo]:
-        """Texts that differ only in case and spacing are copies, as are equal rows of a file of features."""
+        """Texts that differ only in case and spacing are copies, as are equal rows of features."""
         if self.form.input == "image":
             return photos_of(self.paths)
         if self.form.input == "text":
             return [Photo(content_digest(clean_name(entry.image).casefold().encode())) for entry in self.entries]
-        return contents_of(self.inputs) if self.form.features else [Photo()] * len(self.entries)
+        return contents_of(self.inputs)
 
     @property
     def inputs(self) -> Any:
@@ -237,13 +237,17 @@ class Labels:
         refuse(self.with_known_splits({}).with_trained_names({}).problems)
         return self.split(seed, {})
 
-    def split(self, seed: int, kept: Mapping[str, str]) -> Dataset:
-        """Keep any split that the rows give, or that an earlier run gave to the images in ``kept``; deal the rest."""
+    def split(self, seed: int, kept: Mapping[str, str], dealt_before: Sequence[str] = SPLITS) -> Dataset:
+        """Keep any split that the rows give, or that an earlier run gave to the images in ``kept``; deal the rest.
+
+        A split that the user gave to that run, and that so is not among ``dealt_before``, stays theirs.
+        """
+        dealt = tuple(name for name in self.dealt if name in dealt_before)
         names, pairs = [entry.split for entry in self.entries], [entry.pair for entry in self.entries]
         separator, units = self.form.separator, self.units()
         if kept:
             earlier = [kept.get(entry.image, "") for entry in self.entries]
-            names = extend_splits(pairs, units, names, earlier, seed, separator)
+            names = extend_splits(pairs, units, names, earlier, seed, separator, dealt)
         elif self.dealt:
             names = assign_splits(pairs, units, names, seed, separator)
         rows: dict[str, dict[str, Pair]] = {name: {} for name in SPLITS}
@@ -252,7 +256,7 @@ class Labels:
         for entry, name in zip(self.entries, names, strict=True):
             is_judged = name == "train" or all(entry.pair)
             (rows if is_judged else gaps)[name][entry.image] = entry.pair
-            if not is_judged and name not in self.dealt:
+            if not is_judged and name not in dealt:
                 left_out.append(f"{entry.where}: it has a gap, so it cannot be judged in {name}")
         train, val, test = (Split.of(rows[name], separator) for name in SPLITS)
         images = [entry.image for entry in self.entries]
@@ -266,7 +270,7 @@ class Labels:
             own=True,
             left_out=tuple(left_out),
             separator=separator,
-            dealt=self.dealt,
+            dealt=dealt,
             gaps={name: Split.of(part, separator) for name, part in gaps.items()},
             units={image: unit for image, unit in zip(images, units, strict=True) if unit},
             input=self.form.input,
@@ -301,7 +305,8 @@ def _without_repeats(entries: Iterable[Entry], folder: Path | None, problems: li
     first: dict[str, Entry] = {}
     for entry in entries:
         earlier = first.setdefault(plain_path(folder / entry.image) if folder else entry.image, entry)
-        if (entry.pair, entry.split, entry.group) != (earlier.pair, earlier.split, earlier.group):
+        # A text may well recur in another group, and then counts in the first.
+        if (entry.pair, entry.split) != (earlier.pair, earlier.split) or (folder and entry.group != earlier.group):
             kind = "label" if entry.pair != earlier.pair else "split" if entry.split != earlier.split else "group"
             value = {"label": " ".join(entry.pair), "split": entry.split, "group": entry.group}[kind]
             finding = f"{entry.image} has the {kind} {value!r} here, and another {kind} at {earlier.where}"

@@ -36,11 +36,13 @@ def extend_splits(
     kept: Sequence[str],
     seed: int,
     separator: str | None = None,
+    targets: Sequence[str] = ("val", "test"),
 ) -> list[str]:
     """As :func:`assign_splits`, where the images with a ``kept`` split stay in it and only the others are dealt.
 
     A new image follows its group, and a pair that was held out stays held out. A split that is ``given`` for a new
     image is taken as it is, unless the rows give no validation: then that comes from the new training images.
+    The others are dealt to training and the ``targets``.
     """
     deals_validation, pairs = "val" not in given, [pairs_in(label, separator) for label in labels]
     splits = [old or ("" if new == "train" and deals_validation else new) for old, new in zip(kept, given, strict=True)]
@@ -64,7 +66,7 @@ def extend_splits(
             free.append(unit)
     settled = [pair for own, split in zip(pairs, splits, strict=True) if split == "train" for pair in own]
     pool = _Pool(pairs, free, [split or "train" for split in splits], seed, settled)
-    return pool.deal(("val",) if "test" in given else ("val", "test"), least_pairs=0)
+    return pool.deal([name for name in targets if name == "val" or name not in given], least_pairs=0)
 
 
 def _units(groups: Sequence[str], rows: Iterable[int]) -> list[list[int]]:

@@ -89,6 +89,7 @@ class SentenceEncoder(Encoder):
     @torch.no_grad()
     def forward(self, texts: Sequence[str]) -> Tensor:
         """``[N, width]``, on the CPU."""
+        texts = [" ".join(text.split()) for text in texts]  # Some tokenizers take a no-break space for a word.
         rows = self.tokenizer.encode_batch([text.lower() if self.description["lower"] else text for text in texts])
         ids, mask = torch.tensor([(row.ids, row.attention_mask) for row in rows], device=self.model.device).unbind(1)
         tokens, mask = self.model(input_ids=ids, attention_mask=mask).last_hidden_state, mask[..., None]

@@ -65,7 +65,7 @@ class _Run:
     @property
     def series(self) -> Path | None:
         """The folder that ``--seeds`` wrote. Two such folders may be of different code, whatever their settings."""
-        return self.folder.path.parent if self.folder.path.name.startswith(_SEED_PREFIX) else None
+        return self.folder.path.parent if _is_seed(self.folder.path) else None
 
 
 def seed_folder(out: Path, seed: int) -> Path:
@@ -74,7 +74,12 @@ def seed_folder(out: Path, seed: int) -> Path:
 
 def seed_folders(out: Path) -> list[Path]:
     """The runs that ``--seeds`` has started in ``out``."""
-    return sorted(path for path in out.glob(f"{_SEED_PREFIX}*") if RunFolder(path).description.is_file())
+    numbered = (path for path in out.glob(f"{_SEED_PREFIX}*") if _is_seed(path))
+    return sorted(path for path in numbered if RunFolder(path).description.is_file())
+
+
+def _is_seed(path: Path) -> bool:
+    return path.name.startswith(_SEED_PREFIX) and path.name.removeprefix(_SEED_PREFIX).isdecimal()
 
 
 def runs_in(folder: Path, depth: int = 2) -> Iterator[Path]:

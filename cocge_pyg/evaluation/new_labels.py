@@ -55,6 +55,8 @@ def evaluate_labels(
     """
     predictor = Predictor.load(run, device=device, unseen_share=unseen_share)
     checkpoint, space = predictor.checkpoint, predictor.space
+    if features is not None and checkpoint.encoder.input != "features":
+        raise CocgeError("This run was not trained on given features. Leave out --features.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
     columns, form = _how_to_read(labels, checkpoint.config.updated(features=features), columns, separator)

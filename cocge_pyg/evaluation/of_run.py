@@ -153,9 +153,9 @@ class RunOnData:
     ) -> "RunOnData":
         """From a run's folder. ``changes`` that are not ``None`` replace its settings."""
         folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
-        checkpoint, refitted = folder.load(folder.validated()).for_share(unseen_share), None
-        if folder.held_out.exists() and folder.cross_validation.exists() and folder.model.exists():
-            deployed = Checkpoint.load(folder.model).for_share(unseen_share).to(team.device)
+        checkpoint, refitted = folder.validated().for_share(unseen_share), None
+        if folder.held_out.exists() and (answering := folder.deployed()) and folder.cross_validation.exists():
+            deployed = Checkpoint.load(answering).for_share(unseen_share).to(team.device)
             refitted = deployed, CrossValidation.load(folder.cross_validation)
         config = checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
@@ -208,13 +208,13 @@ class RunOnData:
     def answers(self, split: str, topk: int = 1) -> Answers:
         """What ``predict`` answers on a split, or would if it had not learnt it."""
         checkpoint, measured, separator = self.answering, self.cross_validation, self.dataset.separator
-        if measured and split != "train" and split in measured.splits:
-            rows, split = self.dataset.rows(), CROSS_VALIDATION
-            if strangers := [image for image in measured.images if image not in rows]:
-                raise CocgeError(f"The data lacks the run's images {listing(strangers, 3)}. Give the run's own.")
+        rows, is_learnt = self.dataset.rows(), measured and split != "train" and split in measured.splits
+        if measured and is_learnt and all(image in rows for image in measured.images):
+            split = CROSS_VALIDATION
             part = Split.of({image: rows[image][0] for image in measured.images}, separator)
             predictions, seen = measured.predictions(checkpoint, topk), measured.seen.tolist()
         else:
+            checkpoint = self.checkpoint if is_learnt else checkpoint  # A program has given other splits.
             part, execution = self.dataset.filled_split(split), checkpoint.model.execution
             features = self.features(split) if checkpoint is self.checkpoint else self._extracted(split, checkpoint)
             try:
@@ -279,7 +279,7 @@ def evaluate_model(
 
 
 def _masking_feasibility(checkpoint: Checkpoint, other_run: str | Path | None) -> Tensor:
-    source = checkpoint if other_run is None else Checkpoint.load(RunFolder(other_run).validated())
+    source = checkpoint if other_run is None else RunFolder(other_run).validated()
     if (source.space.states, source.space.objects) != (checkpoint.space.states, checkpoint.space.objects):
         raise CocgeError(f"{other_run} has other states or objects. Take the mask from a run on the same data.")
     return source.feasibility()

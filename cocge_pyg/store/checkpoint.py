@@ -43,6 +43,7 @@ class Checkpoint:
         candidates: ``[S * O]`` bool, if the user chose the pairs that may be predicted.
         off_topic: Tells features that are unlike the training data. A tiny or an old run has none.
         trained_on: ``[N]``, a number for each training image's file, so that none is later taken for a test.
+        is_refitted: Whether it has learnt more than the training split.
     """
 
     config: Config
@@ -61,6 +62,7 @@ class Checkpoint:
     candidates: Tensor | None = None
     off_topic: OffTopicDetector | None = None
     trained_on: Tensor | None = None
+    is_refitted: bool = False
 
     @classmethod
     def untrained(
@@ -136,6 +138,7 @@ class Checkpoint:
             "feature_dim": self.feature_dim,
             "backbone": self.encoder.describe(),
             "epoch": self.epoch,
+            "is_refitted": self.is_refitted,
             "bias": self.bias,
             "threshold": self.threshold,
             "calibration_temperature": self.calibration_temperature,
@@ -152,6 +155,7 @@ class Checkpoint:
         """From a run folder or its ``model.safetensors``: on the CPU, in evaluation mode, with no download."""
         cure = "Give the folder of a run that has finished at least one epoch."
         with model_file(path, kind=_KIND, version=_VERSION, if_missing=cure) as (tensors, record):
+            record = migrations.checkpoint(record)
             encoder = restore_encoder(record["backbone"], section(tensors, "backbone."), record["feature_dim"])
             config, space = Config.from_record(record["config"]), CompositionSpace.from_dict(record["space"])
             with torch.random.fork_rng(devices=[]):
@@ -160,13 +164,13 @@ class Checkpoint:
             loaded.epoch, loaded.bias, loaded.threshold = record["epoch"], record["bias"], record["threshold"]
             loaded.calibration_temperature = record["calibration_temperature"]
             loaded.unseen_share, loaded.candidates = (
-                migrations.checkpoint(record)["unseen_share"],
+                record["unseen_share"],
                 tensors.get("candidates"),
             )
             if detector := section(tensors, "off_topic."):
                 loaded.off_topic = OffTopicDetector(**detector)
             loaded.word_sources, loaded.trained_on = tuple(record["word_sources"]), tensors.get("trained_on")
-            loaded.factors = tuple(record["factors"])
+            loaded.factors, loaded.is_refitted = tuple(record["factors"]), record["is_refitted"]
         loaded.model.eval()
         return loaded
 

@@ -49,9 +49,17 @@ class RunFolder(RunFiles):
             raise CocgeError(f"{self.path} has not finished training. Repeat its train command with --resume.")
         return self.model if self.path.is_dir() else self.path
 
-    def validated(self) -> Path:
+    def validated(self) -> Checkpoint:
         """The model that saw only the training split."""
-        return self.held_out if self.held_out.exists() else self.model if self.path.is_dir() else self.path
+        checkpoint = self.load(
+            self.held_out if self.held_out.exists() else self.model if self.path.is_dir() else self.path
+        )
+        if checkpoint.is_refitted:
+            raise CocgeError(
+                f"The model of {self.path} has learnt the held-out labels, and {self.held_out.name}, which had not, is "
+                "missing. Give the whole run folder, or restore that file."
+            )
+        return checkpoint
 
     def load(self, model: Path) -> Checkpoint:
         """One of the run's model files, with the paths that such a file leaves out."""
@@ -81,7 +89,8 @@ class RunFolder(RunFiles):
 
     def remove(self) -> None:
         """All that training wrote. A folder that holds anything else stays."""
-        self.clear()
+        with self.locked():
+            self.clear()
         for file in self.description, self.split, self.path / ".lock":
             file.unlink(missing_ok=True)
         for folder in self.refit.path, self.path:
@@ -100,6 +109,8 @@ class RunFolder(RunFiles):
 
     def arrange(self, *, refits: bool) -> None:
         """Put the models of a resumed run where one that ``refits``, or one that does not, keeps them."""
+        if not self.held_out.exists() and self.cross_validation.exists():
+            self.validated()
         if refits and not self.held_out.exists():
             self.result.unlink(missing_ok=True)
             if self.model.exists():
@@ -113,7 +124,9 @@ class RunFolder(RunFiles):
     def describe(self, config: Config, data: Path | Dataset, word_sources: Sequence[str] = ()) -> None:
         """Own labels are copied with their split, so that later edits to them cannot change what was held out."""
         own = data if isinstance(data, Dataset) and data.own else None
-        place = data if isinstance(data, Path) else data.image_folder if own else data.source
+        place = (
+            data if isinstance(data, Path) else data.image_folder if own and data.input != "features" else data.source
+        )
         record = {"own_labels": own is not None, "config": config.to_record(), "word_sources": word_sources}
         self._write_description(place, record)
         if own:
@@ -127,9 +140,10 @@ class RunFolder(RunFiles):
     def data(self, moved_to: str | Path | None = None) -> Path | Dataset:
         """A benchmark's folder, or the run's copy of own labels with the images where they are now."""
         place = self.data_path() if moved_to is None else Path(moved_to)
-        if not place.exists():
+        dataset = self.own_labels()
+        if not place.exists() and not (dataset and (dataset.input == "text" or self.config().features)):
             raise CocgeError(f"{place} is missing. Say where the run's data is now with --data.")
-        if (dataset := self.own_labels()) is None:
+        if dataset is None:
             return place
         return replace(dataset, source=place, image_folder=place if place.is_dir() else place.parent)
 

@@ -11,7 +11,7 @@ from cocge_pyg.data.copies import copies_across_splits, copies_with_other_labels
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.earlier_split import match_images, recorded_photos, splits_by_image
 from cocge_pyg.data.feature_files import with_features_from
-from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders
+from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders, tables_in
 from cocge_pyg.data.label_tables import wanted_columns
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.photos import copy_keys
@@ -45,10 +45,12 @@ def open_dataset(
     refuse(reading.problems)
     warn(reading.warnings)
     assert reading.dataset is not None
-    if config.features is not None:
-        (column, *_), _ = wanted_columns(config.columns, config.label_form())
-        return with_features_from(reading.dataset, Path(config.features), column)
-    return reading.dataset
+    dataset = reading.dataset
+    if config.features is None and dataset.input != "features":
+        return dataset
+    (column, *_), _ = wanted_columns(config.columns, config.label_form())
+    tables = tables_in(dataset.source, "labels") if dataset.source.is_dir() else []
+    return with_features_from(dataset, Path(config.features or (*tables, dataset.source)[0]), column)
 
 
 def read_data(
@@ -69,8 +71,8 @@ def read_data(
     if config.skip_bad_rows:
         labels = (labels if config.features else labels.decoded()).without_bad_rows()
     if stored is not None and _is_split_of(stored, labels, config):
-        same = labels.split(config.seed_of_split, splits_by_image(stored))
-        return Reading(_dealt_in_both(same, stored), labels.factors, labels.problems)
+        same = labels.split(config.seed_of_split, splits_by_image(stored), stored.dealt)
+        return Reading(same, labels.factors, labels.problems)
     return _split(labels, config, new_names)
 
 
@@ -139,11 +141,6 @@ def _spanning(units: Mapping[str, str], splits: Mapping[str, str]) -> list[str]:
     return [image for image in splits if units[image] and len(places[units[image]]) > 1]
 
 
-def _dealt_in_both(dataset: Dataset, earlier: Dataset) -> Dataset:
-    """A split that the user gave to an earlier run stays theirs."""
-    return replace(dataset, dealt=tuple(name for name in dataset.dealt if name in earlier.dealt))
-
-
 def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     earlier = _earlier(config.split_from) if config.split_from and labels.entries else None
     kept, warnings = _kept_splits(labels, earlier, str(config.split_from)) if earlier else ({}, [])
@@ -152,8 +149,7 @@ def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
         labels = labels.without_bad_rows() if config.skip_bad_rows else labels
     if not labels.entries:
         return Reading(None, labels.factors, labels.problems)
-    dataset = labels.split(config.seed_of_split, kept)
-    dataset = _dealt_in_both(dataset, earlier) if earlier else dataset
+    dataset = labels.split(config.seed_of_split, kept, earlier.dealt if earlier else SPLITS)
     warnings += describe_left_out(labels.left_out) + labels.near_names() + labels.misread_cells()
     if gaps := dataset.left_out[len(labels.left_out) :]:
         places = listing((gap.rpartition(": ")[0] for gap in gaps), 3)

@@ -20,7 +20,7 @@ class EpochReport:
         folder: The folder that the epoch was written to. ``fit`` has none.
         is_best: Whether this epoch is the best so far, and so the one that the folder keeps.
         is_last: Whether training into this folder ends with this epoch.
-        is_refit: Whether the epoch belongs to the second training, on all the data, which has no validation figures.
+        is_refit: Whether the epoch belongs to the training on all labels, whose validation figures are ``None``.
     """
 
     epoch: int

@@ -91,7 +91,7 @@ class Fitting:
             self.checkpoint.epoch = self.schedule.best()["epoch"]
             yield EpochReport(
                 epoch=epoch,
-                figures=dict(self.history[-1]),
+                figures=dict.fromkeys(_FIGURES) | self.history[-1],
                 model=self.model.eval(),
                 folder=folder,
                 is_best=self.schedule.keeps_last(),

@@ -120,5 +120,6 @@ def _digest(untrained: Checkpoint, dataset: Dataset) -> str:
     # The run keeps a copy of own labels, so their test split must not change either.
     splits = [dataset.train, dataset.val, dataset.test][: 3 if dataset.own else 2]
     files = [digest for split in splits for digest in _files(dataset, split)]
+    files += [content.digest for content in dataset.contents.values() if dataset.input == "features"]
     names = [untrained.space.to_dict(), [(split.images, split.labels) for split in splits], files]
     return fingerprint(given, [names, frozen])

@@ -42,7 +42,7 @@ def cross_validated(first: Fitting, final: Fitting) -> tuple[Checkpoint, CrossVa
     final.fit_detector()
     folds, splits = list(_judged_folds(first.checkpoint, final)), first.dataset.learnt_splits(first.config.refit)
     measured = CrossValidation.of(folds, splits, final.unseen_share, first.checkpoint.calibration)
-    checkpoint = replace(final.checkpoint, config=first.config)
+    checkpoint = replace(final.checkpoint, config=first.config, is_refitted=True)
     checkpoint.calibration = measured.calibration
     return checkpoint, measured
 

@@ -75,8 +75,6 @@ def train(
     if not is_benchmark(data) and (started is None or started.preset == OWN_DATA_PRESET):
         config = for_own_labels(config)
     config = config if started is None else with_model_of(started, config)
-    if config.input == "features" and config.features is None and isinstance(data, str | Path):
-        config = config.updated(features=data)  # They are a column of the table.
     places = {name: place for name in PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.
@@ -124,12 +122,19 @@ def _started(
     elif team.leads:
         folder.arrange(refits=refits)
         before = folder.config()
-        has_changed = (before.refit, before.unseen_share) != (config.refit, config.unseen_share)
+        stored = folder.own_labels() or dataset
+        has_changed = _refit_terms(stored, before) != _refit_terms(dataset, config)
         if has_changed or not first.schedule.is_done() or folder.refit.description.exists():
             folder.reopen()
     if team.leads:
         folder.describe(config, dataset, first.fitting.checkpoint.word_sources)
     return first
+
+
+def _refit_terms(dataset: Dataset, config: Config) -> tuple[object, ...]:
+    """What a refit and its cross-validation depend on, beyond what the first training does."""
+    splits = dataset.learnt_splits(config.refit)
+    return splits, config.unseen_share, len(splits) > 1 and (dataset.rows(), dataset.units)
 
 
 def _refit(first: Fitting, folder: RunFolder, callbacks: Sequence[EpochCallback]) -> None:

@@ -15,6 +15,7 @@ from torch.testing import assert_close
 
 from cocge_pyg import CocgeError, Config, Predictor, evaluate, train
 from cocge_pyg.encoders import SentenceEncoder
+from cocge_pyg.store.folder import RunFolder
 
 VERBS, THINGS, FILLERS = (
     ["cut", "lift", "wash", "drop"],
@@ -115,7 +116,10 @@ def test_a_table_trains_on_its_features(kind, folder, matrix, tmp_path, cocge):
     first, *others = json.loads(cocge("predict", run, file, "--json", "--unseen-share", 0.3)[1])
     assert (first["row"], first["choices"][0]["verb"], len(others)) == ("1", "cut", len(ROWS) - 1)
     assert Predictor.load(run).predict(matrix[:2]) == Predictor.load(run).predict_features(matrix[:2])
-    save(matrix.flip(0))
+    moved = shutil.move(file, tmp_path / f"moved.{kind}")
+    assert cocge("evaluate", run, "--data" if kind == "parquet" else "--features", moved)[0] == 0
+    save(matrix.index_fill(0, torch.tensor(int(RunFolder(run).own_labels().test.images[0][4:]) - 1), 7))
+    assert "have changed since" in cocge("train", *data, "--out", run, "--resume")[2]
     assert "no longer holds the run's rows" in cocge("evaluate", run)[2]
     save(matrix + 0.01)
     new = ["--labels", data[0], *data[1:3] * (kind != "parquet"), "--json"]
@@ -127,6 +131,8 @@ def test_features_that_cannot_be_matched_with_their_rows_are_refused(folder, mat
     config = Config.create("best", features=tmp_path / "x.npy", columns="verb,thing", skip_bad_rows=True)
     with pytest.raises(CocgeError, match="has 79 rows, and .* 80"):
         train(folder / "labels.csv", tmp_path / "run", config)
+    with pytest.raises(CocgeError, match="no column 'part'"):
+        train(folder / "labels.csv", tmp_path / "run", config.updated(columns="verb,thing,part"))
     (tmp_path / "bad.csv").write_text((folder / "labels.csv").read_text().replace("cut a box,cut,box", "a,b,c,d"))
     with pytest.raises(CocgeError, match="line 3: 4 cells"):
         train(tmp_path / "bad.csv", tmp_path / "run", config)

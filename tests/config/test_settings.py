@@ -8,6 +8,7 @@ import pytest
 from pydantic import Field
 
 from cocge_pyg import Checkpoint, CocgeError, Config, train
+from cocge_pyg.config.settings import for_own_labels
 from cocge_pyg.config.text import parse_assignments, read_settings
 from cocge_pyg.models import register_model
 
@@ -86,6 +87,12 @@ def test_files_read_the_same_however_they_were_saved(content, tmp_path):
 )
 def test_set_takes_lists_and_mappings(assignment, value):
     assert getattr(Config.create(**parse_assignments([assignment])), assignment.partition("=")[0]) == value
+
+
+def test_own_labels_keep_every_value_that_was_written():
+    assert for_own_labels(Config(model="cocge")).model == "cocge"
+    config = for_own_labels(Config(backbone="resnet18.a1_in1k").updated(epochs=60))
+    assert (config.model, config.backbone, config.epochs) == ("cocge-prior", "resnet18.a1_in1k", 60)
 
 
 def test_a_preset_is_never_just_a_label():

@@ -36,7 +36,7 @@ INTERNAL = {
         "model_post_init",
     },
     "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"}
-    | {"learnt_splits", "rows", "mapped", "encoded", "beyond_pairs", "reads_files", "inputs"},
+    | {"learnt_splits", "rows", "mapped", "encoded", "beyond_pairs", "reads_files", "inputs", "as_dealt"},
     "Split": {"subset"},
     "Candidates": {"prepared"},
     "CompositionSpace": {"between"},

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -79,10 +80,14 @@ def test_the_kept_answers_are_those_of_predict(result, share):
 
 def test_a_group_cannot_vouch_for_itself():
     """Labels are random, so only a row's twins in training could make its answer right."""
-    features, pairs = torch.randn(60, 32).repeat(4, 1), torch.randint(2, (60, 2)).repeat(4, 1)
+    features, pairs = (
+        torch.randn(60, 32).repeat(4, 1) + 0.01 * torch.randn(240, 32),
+        torch.randint(2, (60, 2)).repeat(4, 1),
+    )
     settings = {"epochs": 10, "width": 32, "input_dropout": 0, "lr": 3e-2}
     grouped, leaky = (fit(features, pairs, groups=groups, **settings) for groups in ([*range(60)] * 4, None))
     assert grouped.evaluation.deployed.pair.percent < 42 < 70 < leaky.evaluation.deployed.pair.percent
+    assert fit(features[:60].repeat(4, 1), pairs, **settings).evaluation.deployed.pair.percent < 42
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,7 @@ def test_rows_with_a_gap_are_learnt_wherever_their_group_went(shop, tmp_path):
 @pytest.mark.parametrize("in_refit", [False, True])
 def test_the_finished_model_answers_until_a_new_one_is_ready(in_refit, run, labels, tmp_path):
     def stop(report):
-        if report.is_refit == in_refit:
+        if report.is_refit == in_refit == (report.figures["auc"] is None):
             raise KeyboardInterrupt
 
     before, longer = RunFolder(run).model.read_bytes(), CONFIG.updated(epochs=5)
@@ -117,8 +122,9 @@ def test_the_finished_model_answers_until_a_new_one_is_ready(in_refit, run, labe
     train(labels, run, resume=True)
     with pytest.raises(KeyboardInterrupt):
         train(labels, tmp_path / "new", longer, callbacks=[stop])
-    with pytest.raises(CocgeError, match="has not finished training"):
-        Predictor.load(tmp_path / "new")
+    for use in Predictor.load, evaluate:
+        with pytest.raises(CocgeError, match="has not finished training"):
+            use(tmp_path / "new")
     train(labels, tmp_path / "new", resume=True)
     assert before != RunFolder(run).model.read_bytes() == RunFolder(tmp_path / "new").model.read_bytes()
 
@@ -201,5 +207,28 @@ def test_overwriting_a_series_of_seeds_leaves_none_of_the_old(shop, tmp_path, co
     assert [row["runs"] for row in json.loads(cocge("compare", tmp_path / "runs", "--json")[1])] == [2, 1]
     assert cocge(*command, 0, "--overwrite", "--words", "gone.txt")[0] == 1
     assert len(list((tmp_path / "runs").iterdir())) == 3
+    shutil.copytree(tmp_path / "runs/seed-1", tmp_path / "runs/seed-1-backup")
     assert cocge(*command, 0, "--overwrite")[0] == 0
-    assert [path.name for path in (tmp_path / "runs").iterdir()] == ["seed-0"]
+    assert sorted(path.name for path in (tmp_path / "runs").iterdir()) == ["seed-0", "seed-1-backup"]
+
+
+def test_the_refitted_model_never_stands_in_for_the_held_out_one(run, labels, cocge):
+    RunFolder(run).held_out.unlink()
+    assert "held-out.safetensors, which had not, is missing" in cocge("train", labels, "--out", run, "--resume")[2]
+    RunFolder(run).cross_validation.unlink()
+    assert "held-out.safetensors, which had not, is missing" in cocge("evaluate", run)[2]
+    assert not RunFolder(run).held_out.exists()
+
+
+def test_a_test_that_is_given_later_or_by_a_program_stays_out(run, shop, tmp_path):
+    (table, rows), quick = shop, CONFIG.updated(epochs=1)
+    splits = load_splits(table, CONFIG)
+    mine = replace(splits, test=splits.test.subset(range(10), None))
+    assert evaluate(run, data=mine).deployed.pair.samples == 10
+    assert train(mine, tmp_path / "mine", quick).accuracy.measured_on == "test"
+    write(table, [[*row, "test" if row[0] in splits.test.images else "train"] for row in rows], "split")
+    assert train(table, run, CONFIG, resume=True).accuracy.measured_on == "test"
+    assert learnt(run) == len(rows) - len(splits.test)
+    Image.open(table.parent / rows[0][0]).rotate(90).save(table.parent / "new.png")
+    later = load_splits(write(table, [*rows, ["new.png", *splits.train.labels[0]]]), quick.updated(split_from=run))
+    assert (later.test, later.dealt) == (splits.test, ("val",))
