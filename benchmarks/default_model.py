@@ -39,7 +39,7 @@ def in_turns(jobs: Mapping[str, Job], rounds: int) -> Figures:
 def step(size: Size, rounds: int) -> Figures:
     """The exact step with Adam, against the written-out Co-CGE step in the faster of its two sparse layouts."""
     problem = Problem.of(size, ALONE)
-    trainer = Trainer(Checkpoint.untrained(Config.create("best"), problem.space, problem.words, FEATURES, None), ALONE)
+    trainer = Trainer(Checkpoint.untrained(Config.create("fast"), problem.space, problem.words, FEATURES, None), ALONE)
     trainer.model.observe(*problem.batch(8 * BATCH))
     default = partial(trainer.step, *problem.batch())
     # One layout at a time, since each takes gigabytes.

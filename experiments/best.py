@@ -28,7 +28,7 @@ Figures = dict[tuple[str, World], Metrics]
 
 def configs(changes: dict[str, object]) -> dict[str, Config]:
     names = {"aliases": Config.create("ut-zappos").aliases}
-    rows = {name: Config.create("best", **names | own | changes) for name, own in ROWS.items()}
+    rows = {name: Config.create("fast", **names | own | changes) for name, own in ROWS.items()}
     view = {name: getattr(rows[BEST], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
     papers = {name: own | view | PAPERS_BUDGET | changes for name, own in PAPERS.items()}
     return rows | {name: Config.create("ut-zappos", **settings) for name, settings in papers.items()}

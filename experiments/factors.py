@@ -15,7 +15,7 @@ def main() -> None:
     table: list[dict[str, object]] = []
     for factors in args.factors:
         settings = {"factors": factors, "partial": True, "split_seed": 0} | parse_assignments(args.set)
-        runs = all_trained(args.data, [Config.create("best", seed=seed, **settings) for seed in args.seeds], args)
+        runs = all_trained(args.data, [Config.create("fast", seed=seed, **settings) for seed in args.seeds], args)
         results, linear = [evaluate(run, split=args.split) for run in runs], LinearClassifiers(runs[0])
         rows = {
             "the defaults": (

@@ -25,9 +25,14 @@ def main() -> None:
     add_choices(parser)
     parser.add_argument("--sizes", type=int, nargs="+", default=[80, 300, 1500, 7000], help="numbers of rows to draw")
     parser.add_argument("--draws", type=int, default=5, help="for each size, unless it takes all rows")
+    parser.add_argument("--with-names", action="store_true", help="give all training rows' names as a vocabulary")
+    parser.add_argument("--name", default="few_labels", help="the name of the result's files")
     args = parser.parse_args()
-    config = Config.create("best", **parse_assignments(args.set))
+    config = Config.create(**{"preset": "best", **parse_assignments(args.set)})
     splits = load_splits(args.data, config)
+    if args.with_names:
+        states, objects = splits.space("open").names
+        config = config.updated(vocabulary=[*((n, "*", "0") for n in states), *(("*", n, "0") for n in objects)])
     parts = {name: FeatureDataset(splits, name, config) for name in ("train", args.split)}
     frames = {
         name: pd.DataFrame(
@@ -47,11 +52,13 @@ def main() -> None:
         for figure in FIGURES:
             row |= summary(figure, [result[figure] for result in results])
         row["interval_covers"] = f"{sum(result['covers'] for result in results):.0f} of {len(results)}"
-        write_table(args.out / "few_labels.csv", [{name: str(cell) for name, cell in row.items()}], keep_others=True)
+        write_table(args.out / f"{args.name}.csv", [{name: str(cell) for name, cell in row.items()}], keep_others=True)
 
 
 def run_folder(args: argparse.Namespace, config: Config, size: int, draw: int) -> Path:
-    return Path(args.runs, f"{args.data.resolve().parent.name}-{size}-rows-{draw}-{code_fingerprint(config)[:8]}")
+    return Path(
+        args.runs, f"{args.data.resolve().parent.name}-{args.name}-{size}-{draw}-{code_fingerprint(config)[:8]}"
+    )
 
 
 def measure(

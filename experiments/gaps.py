@@ -38,7 +38,7 @@ def main() -> None:
     parser.add_argument("--factors", required=True, metavar="A,B", help="the two columns")
     add_choices(parser)
     args = parser.parse_args()
-    config = Config.create("best", factors=args.factors, split_seed=0, **parse_assignments(args.set))
+    config = Config.create("fast", factors=args.factors, split_seed=0, **parse_assignments(args.set))
     splits, table = load_splits(args.data, config), []
     for name, (share, keep) in ROWS.items():
         accuracies = []

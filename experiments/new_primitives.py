@@ -48,7 +48,7 @@ def main() -> None:
         for fold, seed in enumerate(args.seeds):
             new = names[fold * HELD_OUT :][:HELD_OUT]
             is_new = labels[factor].isin(new)
-            config = Config.create("best", seed=seed, **parse_assignments(args.set))
+            config = Config.create("fast", seed=seed, **parse_assignments(args.set))
             splits = replace(load_splits(labels[~is_new], config), source=args.data)
             predictor = Predictor.load(trained(splits, config, args), unseen_share=UNSEEN_SHARE)
             asked = dict(zip(splits.test.images, splits.test.labels, strict=True))

@@ -61,7 +61,7 @@ def main() -> None:
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
     table, of_defaults = [], dict[str, Tensor]()
     for name in dict.fromkeys([DEFAULTS, *args.rows]):
-        config = Config.create("best", split_seed=0, **ROWS[name] | parse_assignments(args.set))
+        config = Config.create("fast", split_seed=0, **ROWS[name] | parse_assignments(args.set))
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
         results = [figures(run, args.split) for run in runs]
         line: dict[str, object] = {"model": name, "seeds": len(runs)}

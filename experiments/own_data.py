@@ -34,7 +34,7 @@ def main() -> None:
     add_choices(parser)
     parser.add_argument("--name", default="own_data", help="the name of the result's files")
     args = parser.parse_args()
-    bases = (Config.create("best", **parse_assignments(args.set) | model) for model in ({}, {"model": "cocge-plus"}))
+    bases = (Config.create("fast", **parse_assignments(args.set) | model) for model in ({}, {"model": "cocge-plus"}))
     runs = [all_trained(args.data, [base.updated(seed=seed) for seed in args.seeds], args) for base in bases]
     results = [compare(default, plus, args.split) for default, plus in zip(*runs, strict=True)]
     table = []

@@ -22,7 +22,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "WordEmbedding": {"model": "word-embedding", "finetune": True},
     # These two are not in the paper.
     "Co-CGE_links": {"model": "cocge", "world": "open", "rho_source": "links"},
-    "Default": {"preset": "best", "model": "cocge-prior", "world": "open"},
+    "Default": {"preset": "fast", "model": "cocge-prior", "world": "open"},
 }
 # The world decides only which epoch these keep.
 SAME_IN_BOTH_WORLDS = {"aop", "le-plus", "tmn", "symnet", "compcos-cw"}

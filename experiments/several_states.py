@@ -20,7 +20,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
     configs = {
-        name: Config.create("best", split_seed=0, **own | parse_assignments(args.set)) for name, own in ROWS.items()
+        name: Config.create("fast", split_seed=0, **own | parse_assignments(args.set)) for name, own in ROWS.items()
     }
     truth = load_splits(args.data, configs["all_states"])
     data = FeatureDataset(truth, args.split, configs["all_states"])

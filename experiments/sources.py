@@ -47,7 +47,7 @@ def find_dataset(name: str, root: Path, runs: Path, *, stand_in: bool, feature_f
 
 def like_cgqa() -> dict[str, object]:
     """What a table of labels changes in C-GQA's preset: the default features and words, and one split for all seeds."""
-    best = Config.create("best")
+    best = Config.create("fast")
     shared = ("backbone", "preprocessing", "image_size", "pooled_layers", "words")
     return {name: getattr(best, name) for name in shared} | {"split_seed": 0}
 

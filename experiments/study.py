@@ -81,7 +81,7 @@ class Study:
         self.datasets: dict[str, Splits | None]
         if args.labels:
             own = args.labels.resolve().parent.name
-            config = Config.create("best", **like_cgqa() | self._general())
+            config = Config.create("fast", **like_cgqa() | self._general())
             data = load_splits(args.labels, config)
             self.datasets = {own: with_inputs(data, config, even=args.even_inputs) if args.frozen else data}
         else:

@@ -1,4 +1,4 @@
-"""The preset accurate, beside the same runs before their blocks were tuned."""
+"""The preset fast with three tuned blocks, beside the same runs before their blocks were tuned."""
 
 import logging
 from copy import copy
@@ -50,7 +50,7 @@ def main() -> None:
     args = parser.parse_args()
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)  # Each resample would warn of close scores.
     own = {"aliases": Config.create("ut-zappos").aliases} if args.data.is_dir() else {"split_seed": 0}
-    config = Config.create("accurate", **own | parse_assignments(args.set))
+    config = Config.create("fast", **own | {"tune_blocks": 3} | parse_assignments(args.set))
     stages: dict[str, list[Path]] = {"frozen": [], "tuned": []}
     for seed in args.seeds:
         stages["frozen"].append(frozen := trained(args.data, config.updated(seed=seed, tune_blocks=0), args))

@@ -36,10 +36,11 @@ def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -
     )
     flags.add(parser, "columns", "input", "factors", "partial", "separator", "images", "skip_bad_rows", "split_from")
     parser.add_argument(
-        "--preset", help="best (default for own labels), accurate, none, or the paper's: ut-zappos, mit-states, cgqa"
+        "--preset",
+        help="best (default for own labels), fast, accurate, none, or the paper's: ut-zappos, mit-states, cgqa",
     )
     if words:
-        flags.add(parser, "words", "features")
+        flags.add(parser, "words", "features", "vocabulary")
     flags.add_settings(parser)
     flags.add_import(parser)
 
@@ -59,8 +60,8 @@ def run(args: argparse.Namespace) -> None:
         return
     if seed_folders(args.out):
         raise CocgeError(f"{args.out} holds a run for each seed. Add --seeds, or choose another --out.")
-    _train(args, config_from(args), args.out)
-    show(f"Next: cocge report {args.out}{code}, or cocge predict {args.out} FILES{code}")
+    is_measured = _train(args, config_from(args), args.out)
+    show(f"Next: {f'cocge report {args.out}{code}, or ' if is_measured else ''}cocge predict {args.out} FILES{code}")
 
 
 def _train(args: argparse.Namespace, config: "Config", out: Path, *callbacks: "EpochCallback") -> dict[str, Any]:
@@ -68,6 +69,13 @@ def _train(args: argparse.Namespace, config: "Config", out: Path, *callbacks: "E
 
     start = {"resume": args.resume, "overwrite": args.overwrite}
     result = train(args.data, out, config, **start, progress=wants_progress(), callbacks=callbacks)
+    if not result.history:
+        show(
+            f"The model had no labels, so its accuracy is unknown. Measure it with cocge evaluate {out} --labels TABLE."
+        )
+        if args.seeds:
+            raise CocgeError("Without labels, every seed gives this same model. Leave out --seeds.")
+        return {}
     show_figures(f"{config.model}, epoch {result.best['epoch']}: val split, {config.world} world", result.best)
     if result.accuracy:
         _show_accuracy(result.accuracy)
@@ -145,7 +153,7 @@ def config_from(args: argparse.Namespace) -> "Config":
         return Config.create(**{"preset": ("data" in args and default_preset(args.data)) or "none", **settings})
 
     def check(name: str, value: Any, others: dict[str, Any]) -> None:
-        deciding = {"preset", "model"}
+        deciding = {"preset", "model", "columns", "factors"}
         context = {} if name in deciding else {key: others[key] for key in others.keys() & deciding}
         try:
             build(context)

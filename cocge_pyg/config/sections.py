@@ -136,6 +136,11 @@ class KnowledgeSettings(Section):
     [Your own knowledge](graph-api.md#your-own-knowledge) explains what each model does with these.
     """
 
+    vocabulary: tuple[tuple[str, ...], ...] = _setting(
+        (),
+        "A table of [names and combinations without photos](language.md#a-vocabulary). The run stores its rows.",
+        flag="FILE",
+    )
     related_states: tuple[tuple[str, ...], ...] = _setting(
         (), "Groups of states that belong together, and are joined in the graph."
     )
@@ -158,6 +163,9 @@ class EncoderSettings(Section):
 
     backbone: str = _setting(
         "resnet18.a1_in1k", "The [network that turns an image or a text into features](backbones.md).", flag="NAME"
+    )
+    extra_backbone: str | None = _setting(
+        None, "A second image backbone, which sees the same pixels, and whose features are added. Both stay frozen."
     )
     preprocessing: Literal["backbone", "paper", "whole"] = _setting(
         "backbone",
@@ -186,6 +194,7 @@ class EncoderSettings(Section):
         flag="WORDS",
         changes="always",
     )
+    prompts: dict[str, str] = _setting({}, "For a factor, the [sentence](language.md#prompts) that its names stand in.")
     aliases: dict[str, str] = _setting(
         {},
         "Plain words to look up in place of a name, such as `{Faux.Fur: fake fur}`. If a file of vectors has the "
@@ -202,6 +211,9 @@ class OptimisationSettings(Section):
     epochs: PositiveInt = _setting(60, "The maximum number of epochs.", flag="N", changes="until tuning")
     patience: PositiveInt | None = _setting(
         None, "Stop after this many epochs without a better one.", flag="N", changes="until tuning"
+    )
+    converge: bool = _setting(
+        False, "Stop once the learning rate has halved four times, and keep that epoch in place of the best one."
     )
     max_minutes: PositiveFloat | None = _setting(
         None,

@@ -23,9 +23,12 @@ from cocge_pyg.config.sections import (
     TaskSettings,
     TuningSettings,
 )
+from cocge_pyg.config.vocabulary_file import read_vocabulary
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.data.cells import LabelForm
+from cocge_pyg.data.label_tables import wanted_columns
 from cocge_pyg.data.words.lookup import DEFAULT_TEXT_ENCODER
+from cocge_pyg.data.words.text_encoders import names_text_tower
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.models.registry import builder_of, model_options, training_defaults
 from cocge_pyg.nn.execution import Execution
@@ -40,8 +43,8 @@ from cocge_pyg.utils.typed import (
 
 OWN_DATA_PRESET = "best"
 PLACES = ("features", "images", "split_from")
-# These two may also be names on a model hub.
-PATH_SETTINGS = (*PLACES, "backbone", "words")
+# These may also be names on a model hub.
+PATH_SETTINGS = (*PLACES, "backbone", "extra_backbone", "words")
 
 _DEFAULT_MODEL = TaskSettings.model_fields["model"].default
 _PRESETS = resources.files("cocge_pyg.config") / "presets"
@@ -85,12 +88,16 @@ class Config(
                 f"The only factor is {self.factors[0]!r}. Name two or more, such as colour,article,gender."
             )
         self.execution()
+        if self.converge and not self.lr_half_life:
+            raise CocgeError("converge needs a learning rate that decays. Set lr_half_life, or converge=false.")
         if self.features and self.features.lower().endswith((".npy", ".safetensors", ".parquet")):
             values["input"] = "features"
         if self.input == "text" and (self.features or self.finetune or self.tune_blocks or self.extraction != "exact"):
             raise CocgeError("Texts are encoded frozen and exactly. Leave out --features, any tuning, and extraction.")
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
+        if self.extra_backbone and (self.finetune or self.tune_blocks):
+            raise CocgeError("Two backbones stay frozen. Add --set extra_backbone=, or leave out the tuning.")
         if self.tune_blocks:
             self._check_tuning()
 
@@ -118,14 +125,16 @@ class Config(
         What a model has registered, such as its learning rate, gives way only to a preset's values for that model.
 
         Args:
-            preset: ``best``, which the command line takes for your own labels; ``accurate``, which also tunes the
-                backbone; ``ut-zappos``, ``mit-states`` or ``cgqa`` for the paper's settings; or ``none``.
+            preset: ``best``, which the command line takes for your own labels; ``fast``, with a smaller encoder;
+                ``accurate``, which costs more; ``ut-zappos``, ``mit-states`` or ``cgqa`` for the paper's
+                settings; or ``none``.
             settings: General ones, or the model's own. Text is read as on the command line.
         """
         left_to_defaults = preset is None and "model" not in settings
         preset = coerce("preset", preset, str | None)
         general = {} if preset is None else _read_preset(preset)
         by_backbone, by_model = general.pop("backbones", {}), general.pop("models", {})
+        language = general.pop("language", {})
         model = coerce("model", settings.get("model", general.pop("model", _DEFAULT_MODEL)), str)
         registered = training_defaults(model)
         if coerce("input", settings.get("input", "image"), InputKind) == "text":
@@ -138,6 +147,7 @@ class Config(
             | registered
             | by_model.get(model, {})
             | by_model.get(f"{model}/{base.world}", {})
+            | (language if _starts_from_language(base, settings) else {})
         )
         base._preset = preset
         base._left_to_defaults = left_to_defaults
@@ -163,7 +173,13 @@ class Config(
         if isinstance(changes.get("prior"), str | os.PathLike):
             file = coerce("prior", changes["prior"], str | None)
             changes["prior"] = read_prior(Path(file).expanduser()) if file else {}
+        listed = changes.pop("vocabulary") if isinstance(changes.get("vocabulary"), str | os.PathLike) else None
         config = Config.from_record(self._values() | changes | {"options": options})
+        if listed is not None:
+            file = coerce("vocabulary", listed, str | None)
+            config = config.updated(
+                vocabulary=read_vocabulary(Path(file).expanduser(), config.factor_names()) if file else ()
+            )
         config._left_to_defaults = self._left_to_defaults and "model" not in settings
         config._given = None if self._given is None else self._given | settings
         return config
@@ -202,6 +218,9 @@ class Config(
     def frozen(self) -> "Config":
         return Config.from_record(self._values() | {"finetune": False, "tune_blocks": 0})
 
+    def factor_names(self) -> tuple[str, ...]:
+        return tuple(wanted_columns(self.columns, self.label_form())[0][1:-2])
+
     def label_form(self) -> LabelForm:
         return LabelForm(self.factors, self.partial, self.separator, self.input, self.features)
 
@@ -216,15 +235,31 @@ class Config(
         )
 
 
+def _starts_from_language(base: Config, settings: Mapping[str, object]) -> bool:
+    """Whether the model can, the encoder has a text tower, and the user has asked for nothing else."""
+    if "from_language" not in base.options:
+        return False
+    asked = base.updated(
+        **{name: settings[name] for name in ("input", "features", "words", "finetune") if name in settings}
+    )
+    if "from_language" in settings:
+        return bool(coerce("from_language", settings["from_language"], bool))
+    is_plain = asked.input == "image" and not (asked.features or asked.words or asked.finetune)
+    return is_plain and names_text_tower(base.backbone)
+
+
 def with_model_of(started: Config, config: Config) -> Config:
-    """A preset's model and its form of dropout may change between releases. A run that it ``started`` keeps its own.
+    """A preset's model, backbone and dropout may change between releases. A run that it ``started`` keeps its own.
 
     Other differences stay, and are refused later: the caller may be about to take another run's figures for its own.
     """
     if (given := config._given) is None or config.preset != started.preset:
         return config
-    if "model" not in given and config.model != started.model:
-        config = Config.create(config.preset, model=started.model, **given)
+    own = {name: getattr(started, name) for name in ("model", "backbone") if name not in given}
+    if "from_language" in started.options.keys() - given.keys() and config.options.get("from_language"):
+        own["from_language"] = started.options["from_language"]
+    if any(config.to_dict()[name] != value for name, value in own.items()) and config.preset:
+        config = Config.create(config.preset, **own, **given)
     forms = started.options.get("dropout_on"), config.options.get("dropout_on")
     if "dropout_on" not in given and forms == ("primitives", "prefer-nodes"):
         config = config.updated(dropout_on="primitives")
@@ -256,9 +291,11 @@ def list_presets() -> list[str]:
 def _read_preset(name: str) -> dict[str, Any]:
     """General settings, and under ``backbones`` and ``models`` those that hold only for one.
 
-    A backbone's key is any part of its name, so that a copy in a folder is known too.
+    Those under ``language`` hold where classifiers can start from text vectors. A backbone's key is any part of its
+    name, so that a copy in a folder is known too.
     """
     if name not in list_presets():
         raise CocgeError(unknown("preset", name, list_presets()))
     preset = dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))
-    return _read_preset(preset.pop("extends")) | preset if "extends" in preset else preset
+    base = _read_preset(preset.pop("extends")) if "extends" in preset else {}
+    return base | preset | {"language": base.get("language", {}) | preset.get("language", {})}

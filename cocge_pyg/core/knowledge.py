@@ -11,7 +11,7 @@ from torch import Tensor
 from cocge_pyg.core.space import CompositionSpace, checked_pairs, factor_names, require_two_factors
 from cocge_pyg.errors import CocgeError, listing, unknown
 
-_ANY = "*"
+ANY = "*"
 _MOST_RULED_OUT = 2**24
 
 
@@ -26,6 +26,7 @@ class Knowledge:
             or a share ``prior_weight`` of it.
         impossible: Pairs that get the feasibility -1 and are never predicted. With more factors each has a name for
             every factor, and ``*`` stands for any.
+        vocabulary: Rows of a name or ``*`` for each factor, and then the number of times that they occur together.
     """
 
     related_states: Sequence[Sequence[str]] = ()
@@ -33,6 +34,7 @@ class Knowledge:
     prior: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     prior_weight: float = 1.0
     impossible: Sequence[Sequence[str]] = ()
+    vocabulary: Sequence[Sequence[str]] = ()
 
     def check(self, space: CompositionSpace) -> None:
         """Refuse names and values that do not fit the space."""
@@ -45,7 +47,7 @@ class Knowledge:
     def between(self, first: int, second: int) -> "Knowledge":
         """What it says of the pairs of the factors ``first < second``, whatever the other names are."""
         others = [[name for side, name in enumerate(rule) if side not in (first, second)] for rule in self.impossible]
-        rules = [(r[first], r[second]) for r, rest in zip(self.impossible, others, strict=True) if set(rest) <= {_ANY}]
+        rules = [(r[first], r[second]) for r, rest in zip(self.impossible, others, strict=True) if set(rest) <= {ANY}]
         return replace(self, impossible=rules)
 
     def edges(self, space: CompositionSpace) -> Tensor:
@@ -66,7 +68,7 @@ class Knowledge:
 
     def ruled_out(self, space: CompositionSpace) -> Tensor:
         """The ids of the impossible pairs."""
-        rules = _indices(space, self.impossible, "impossible", _ANY)
+        rules = _indices(space, self.impossible, "impossible", ANY)
         sizes = (
             math.prod(size for size, name in zip(space.shape, rule, strict=True) if name is None) for rule in rules
         )
@@ -79,6 +81,20 @@ class Knowledge:
                 f"The labels include {listing(map(' '.join, shown))}, which is listed as impossible. Correct either."
             )
         return ids
+
+    def named(self, space: CompositionSpace) -> Tensor:
+        """``[rows, factors]``: the vocabulary's names as indices, and -1 for none. Letter case does not matter."""
+        places = [{name.casefold(): index for index, name in enumerate(names)} for names in space.names]
+        rows = [
+            [at.get(name.casefold(), -1) for at, name in zip(places, row[:-1], strict=True)] for row in self.vocabulary
+        ]
+        return torch.tensor(rows, dtype=torch.long).view(-1, len(places))
+
+    def listed(self, space: CompositionSpace) -> tuple[Tensor, Tensor]:
+        """The ids of the vocabulary's combinations that occur, and their counts."""
+        names, counts = self.named(space), torch.tensor([float(row[-1]) for row in self.vocabulary])
+        occurs = (names >= 0).all(dim=1) & (counts > 0)
+        return space.combine(names[occurs].unbind(dim=1)), counts[occurs]
 
     def possible(self, space: CompositionSpace) -> Tensor:
         """``[S * O]`` bool, false at the impossible pairs."""

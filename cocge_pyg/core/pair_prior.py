@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from cocge_pyg.core.label_sets import true_pairs
@@ -10,6 +11,7 @@ from cocge_pyg.core.space import CompositionSpace
 
 # Even where every training pair is common, an unseen one must be able to win.
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.9
+_NEW_NAMES_SHARE = 0.03
 _LEAST_HEADROOM = math.log(9)
 
 
@@ -25,11 +27,11 @@ def estimate_unseen_share(counts: Tensor) -> float:
     return bounded_share(int((counts == 1).sum()) / int(counts.sum()) if counts.any() else 1)
 
 
-def unseen_share_of(space: CompositionSpace, labels: Tensor) -> float:
-    """The same from the training labels. An image with several true pairs counts if none of them recurs."""
+def unseen_share_of(space: CompositionSpace, labels: Tensor, listed: Tensor) -> float:
+    """The same from the training labels. An image counts if none of its true pairs recurs or is ``listed`` anyway."""
     rows, ids = true_pairs(space, labels)
     _, places, counts = ids.unique(return_inverse=True, return_counts=True)
-    whole, recurring = len(rows.unique()), len(rows[counts[places] > 1].unique())
+    whole, recurring = len(rows.unique()), len(rows[(counts[places] > 1) | torch.isin(ids, listed)].unique())
     return bounded_share((whole - recurring) / whole if whole else 1)
 
 
@@ -59,6 +61,20 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, inde
         product = (by_state[:, None] + by_object).flatten().index_fill_(0, seen_ids, -math.inf)
         unseen += product.sub_(product.logsumexp(dim=0) - math.log(space.grid_size - len(counts)))
     return unseen.index_copy_(0, seen_ids, seen.to(unseen)).view(space.shape)
+
+
+def with_pairless_names(space: CompositionSpace, counts: Tensor, prior: Tensor) -> Tensor:
+    """The ``prior [S, O]``, where a name without a seen pair goes with every partner as often as that occurs.
+
+    Each such name counts as half an image, and together a factor's are as common as an ordinary name.
+    """
+    total, shares, lacks = counts.sum().clamp(min=1), [], []
+    for names, size in zip(space.factorize(space.seen_ids.to(counts.device)), space.shape, strict=True):
+        own = counts.new_zeros(size).index_add_(0, names, counts)
+        lacks.append(own == 0)
+        share = torch.maximum(0.5 / total, _NEW_NAMES_SHARE / lacks[-1].sum().clamp(min=1))
+        shares.append(torch.where(lacks[-1], share, own / total).log())
+    return torch.where(lacks[0][:, None] | lacks[1], shares[0][:, None] + shares[1], prior)
 
 
 def _log_counts(names: Tensor, counts: Tensor, size: int) -> Tensor:

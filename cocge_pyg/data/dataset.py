@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cocge_pyg.core.knowledge import ANY
 from cocge_pyg.core.label_sets import encode_sets
 from cocge_pyg.core.space import CompositionSpace, Pair, space_of
 from cocge_pyg.data.cells import names_in, pairs_in
@@ -66,6 +67,7 @@ class Dataset:
         units: For each image that has a group or a copy, a key that it shares with those.
         contents: What each image's file, text or row of features held when the labels were read.
         moved: Where the images are now that no longer lie under their names.
+        vocabulary, listed: Labels without a photo, which add their names; and those of them that count as seen.
         input: What is labelled. A split's ``images`` are the texts themselves, or the names of rows of features.
     """
 
@@ -85,6 +87,8 @@ class Dataset:
     contents: Mapping[str, Photo] = field(default_factory=dict)
     moved: Mapping[str, Path] = field(default_factory=dict)
     input: InputKind = "image"
+    vocabulary: tuple[Pair, ...] = ()
+    listed: tuple[Pair, ...] = ()
     as_dealt: Mapping[str, tuple[str, ...]] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -119,15 +123,34 @@ class Dataset:
         """As :meth:`space`, but also with the names that only validation or the test has."""
         return self._space(world, [self.train, self.val, self.test])
 
+    @property
+    def seen_pairs(self) -> tuple[Pair, ...]:
+        return self.train.pairs + self.listed
+
+    def with_vocabulary(self, rows: Sequence[Sequence[str]]) -> "Dataset":
+        """With the rows of the setting ``vocabulary``, spelt as the labels are."""
+        if any(len(row) != len(self.factors) + 1 for row in rows):
+            raise CocgeError(f"The vocabulary does not fit the factors {listing(self.factors)}. Give it as a table.")
+        labels = {label for label, _ in self.rows().values()} if rows else set()
+        spelt = [
+            {ANY: ""} | {name.casefold(): name for label in labels for name in names_in(label[side], self.separator)}
+            for side in range(len(self.factors))
+        ]
+        names = [
+            tuple(usual.get(name.casefold(), name) for usual, name in zip(spelt, row, strict=False)) for row in rows
+        ]
+        listed = (label for label, row in zip(names, rows, strict=True) if all(label) and float(row[-1]))
+        return replace(self, vocabulary=tuple(names), listed=tuple(listed))
+
     def _space(self, world: World, named_by: Iterable[Split]) -> CompositionSpace:
-        labels = {label for split in named_by for label in (*split.pairs, *split.labels)}
+        labels = {label for split in named_by for label in (*split.pairs, *split.labels, *self.vocabulary)}
         names = [
             sorted({name for cell in cells for name in names_in(cell, self.separator)})
             for cells in zip(*labels, strict=True)
         ]
         if not (names and all(names)):
-            raise CocgeError("There are no seen pairs. Give at least one (state, object) pair.")
-        return space_of(names, self.train.pairs, None if world == "open" else self.val.pairs + self.test.pairs)
+            raise CocgeError("There are no seen pairs, and a factor has no name. Give at least one pair.")
+        return space_of(names, self.seen_pairs, None if world == "open" else self.val.pairs + self.test.pairs)
 
     def encoded(self, split: Split, space: CompositionSpace) -> Tensor:
         """A split's labels as a model takes them; see :mod:`cocge_pyg.core.label_sets`."""
@@ -142,7 +165,7 @@ class Dataset:
 
     def unseen_pairs(self, name: str) -> list[Pair]:
         """The pairs that the split ``name`` lists and that training lacks."""
-        return sorted(set(self.split(name).pairs) - set(self.train.pairs))
+        return sorted(set(self.split(name).pairs) - set(self.seen_pairs))
 
     def describe_splits(self) -> list[str]:
         pair = "pair" if len(self.factors) == 2 else "combination"

@@ -187,12 +187,13 @@ class Labels:
         problems += _straddling_groups(entries)
         return replace(self, entries=entries, problems=[*self.problems, *problems])
 
-    def with_trained_names(self, kept: Mapping[str, str]) -> "Labels":
-        """With a problem for each row that has a label which training could not show."""
+    def with_trained_names(self, kept: Mapping[str, str], vocabulary: Sequence[Sequence[str]] = ()) -> "Labels":
+        """With a problem for each row that has a label which neither training nor the vocabulary has."""
         problems = list(self.problems)
         for side, factor in enumerate(self.factors):
             trained = (e for e in (*self.entries, *self.refused) if kept.get(e.image, e.split) in ("", "train"))
             known = {name for e in trained for name in self.names(e, side)}
+            listed = {row[side].casefold() for row in vocabulary if side < len(row)}
             cause, cure = (
                 f"rows have {'an' if factor[:1] in 'aeio' else 'a'} {factor} that training lacks",
                 "Move some to train, or remove its rows.",
@@ -201,7 +202,7 @@ class Labels:
                 Problem(e.where, f"no training image has the {factor} {name!r}", cure, cause, image=e.image)
                 for e in self.entries
                 for name in self.names(e, side)
-                if name not in known
+                if name not in known and name.casefold() not in listed
             ]
         return replace(self, problems=problems)
 

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from cocge_pyg.encoders.backbone import Backbone, load_backbone
 from cocge_pyg.encoders.base import Encoder, GivenFeatures
+from cocge_pyg.encoders.joined import JoinedBackbone
 from cocge_pyg.encoders.sentences import SentenceEncoder
 from cocge_pyg.utils.storage import Record
 
@@ -16,4 +17,5 @@ def restore_encoder(description: Record | None, weights: Mapping[str, Tensor], w
     """From an encoder's ``describe()`` and ``weights()``, with no download."""
     if description is None:
         return GivenFeatures(width)
-    return (SentenceEncoder if "text" in description else Backbone).restore(description, weights)
+    kind = SentenceEncoder if "text" in description else JoinedBackbone if "extra" in description else Backbone
+    return kind.restore(description, weights)

@@ -154,6 +154,10 @@ class RunOnData:
         """From a run's folder. ``changes`` that are not ``None`` replace its settings."""
         folder, given = RunFolder(run), {name: value for name, value in changes.items() if value is not None}
         checkpoint, refitted = folder.validated().for_share(unseen_share), None
+        if checkpoint.epoch == 0 and not isinstance(data, Dataset):
+            raise CocgeError(
+                f"{run} had no labels, so its accuracy is unknown. Measure it with cocge evaluate --labels."
+            )
         if folder.held_out.exists() and (answering := folder.deployed()) and folder.cross_validation.exists():
             deployed = Checkpoint.load(answering).for_share(unseen_share).to(team.device)
             refitted = deployed, CrossValidation.load(folder.cross_validation)

@@ -19,6 +19,7 @@ from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.encoders import Backbone, GivenFeatures
 from cocge_pyg.encoders.features import FeatureCache
+from cocge_pyg.encoders.names import prompts_of, text_vectors
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Match, Prediction
@@ -281,8 +282,12 @@ class Predictor:
             lists = ([some] if isinstance(some, str) else some for place, some in asked if place == side)
             cleaned = [clean_name(name) for some in lists for name in some]
             fresh = sorted({name for name in cleaned if name and name.casefold() not in map(str.casefold, known)})
-            new.append(dict(zip(fresh, self._vectors(fresh, words, vectors), strict=True)) if fresh else {})
-        if any(new) and self.unseen_share < _SHARE_FOR_NEW_NAMES:
+            new.append(dict(zip(fresh, self._vectors(side, fresh, words, vectors), strict=True)) if fresh else {})
+        if (
+            any(new)
+            and not self.checkpoint.config.options.get("from_language")
+            and self.unseen_share < _SHARE_FOR_NEW_NAMES
+        ):
             logger.warning(
                 "A new name's pairs are unseen ones, of which the answers expect only %.0f%%, so it will seldom come "
                 "first. If many of your images show it, add --unseen-share 0.5.",
@@ -290,13 +295,17 @@ class Predictor:
             )
         return Predictor(with_primitives(self.checkpoint, new), device=str(self._device))
 
-    def _vectors(self, names: list[str], words: Sequence[str], given: Vectors | None) -> Tensor:
+    def _vectors(self, side: int, names: list[str], words: Sequence[str], given: Vectors | None) -> Tensor:
         if given is not None:
             vectors = given_vectors(names, given)
-        elif sources := ([words] if isinstance(words, str) else words) or self.checkpoint.word_sources:
-            vectors = word_vectors(names, locate_sources(sources, Path.cwd()), aliases=self.checkpoint.config.aliases)
-        else:
+        elif not (sources := ([words] if isinstance(words, str) else words) or self.checkpoint.word_sources):
             raise CocgeError("This model has no source of word vectors. Give the new names' vectors.")
+        elif (config := self.checkpoint.config).options.get("from_language"):
+            by_factor = [names if at == side else [] for at in range(len(self.factors))]
+            prompts = prompts_of(by_factor, self.factors, config.prompts, config.aliases)
+            vectors = text_vectors(prompts, self.checkpoint.backbone, sources[0])
+        else:
+            vectors = word_vectors(names, locate_sources(sources, Path.cwd()), aliases=config.aliases)
         if vectors.shape[1] != self.checkpoint.words.shape[1]:
             raise CocgeError(
                 f"The new word vectors are {vectors.shape[1]} wide, and the run's {self.checkpoint.words.shape[1]}. "

@@ -1,6 +1,8 @@
 """The default model: a classifier for each factor, and a prior over the pairs from link prediction."""
 
 import logging
+import math
+from functools import partial
 from itertools import combinations
 from typing import ClassVar, cast
 
@@ -9,7 +11,8 @@ from torch import Tensor, nn
 
 from cocge_pyg.core.factor_graph import build_factor_graph
 from cocge_pyg.core.knowledge import Knowledge
-from cocge_pyg.core.label_sets import are_plain
+from cocge_pyg.core.label_sets import are_plain, as_sets
+from cocge_pyg.core.pair_prior import with_pairless_names
 from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.separable_scores import SeparableScores
 from cocge_pyg.core.space import CompositionSpace, factor_names, require_two_factors
@@ -20,6 +23,7 @@ from cocge_pyg.models.cosine_branch import CosineBranch
 from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.models.registry import model_options, register_model
 from cocge_pyg.nn.dropout import Dropout
+from cocge_pyg.nn.language_classifier import LanguageClassifier
 from cocge_pyg.nn.pair_prior import PairPrior
 from cocge_pyg.nn.whitening import Whitening, standardisation
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
@@ -28,7 +32,7 @@ from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, Positi
 logger = logging.getLogger(__name__)
 
 _GELU_DEVIATION = 0.6
-_PARTS = ("weight", "bias")
+_PARTS, _LANGUAGE_PARTS = ("weight", "bias"), ("weight", "has_photos", "is_named")
 # Among few names a word has no near neighbour to learn from, and a tie only adds noise.
 _NAMES_FOR_A_FULL_TIE = 300
 # Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
@@ -56,6 +60,9 @@ class CoCGEPrior(CompositionModel):
     The first five arguments are those of every :class:`CompositionModel`, and ``docs/methods.md`` has the settings.
 
     Args:
+        from_language: The word vectors are a vision-language encoder's text vectors, and the features begin with its
+            image vector. Each classifier then starts from their cosine, and is linear: there is no hidden layer.
+        penalty: How strongly such a classifier's own weights are drawn to 0.
         width: Of the hidden layer that both classifiers share.
         input_dropout, head_dropout: Before and after it.
         standardise: Whether frozen features get the mean 0 and the deviation 1.
@@ -77,6 +84,8 @@ class CoCGEPrior(CompositionModel):
     deviation: Tensor
     edges: Tensor
     words: Tensor
+    centre: Tensor
+    rows: Tensor
 
     def __init__(
         self,
@@ -86,6 +95,8 @@ class CoCGEPrior(CompositionModel):
         feature_dim: int,
         finetune: bool = False,
         *,
+        from_language: bool = False,
+        penalty: NonNegativeFloat = 0.1,
         width: PositiveInt = 256,
         input_dropout: Rate = 0.5,
         head_dropout: Rate = 0.5,
@@ -112,18 +123,33 @@ class CoCGEPrior(CompositionModel):
             names.unique() if len(names) else torch.arange(size)
             for names, size in zip(space.factorize(space.seen_ids), space.shape, strict=True)
         ]
-        words = list(map(directions_from_mean, words, known))
+        texts, words = words, list(map(directions_from_mean, words, known))
         if whiten is None:
             whiten = _WHITE_DIRECTIONS if sum(map(len, known)) >= _NAMES_FOR_WHITENING else 0
         self.whitening = Whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
-        self.shared = nn.Sequential(
-            Dropout(input_dropout), nn.Linear(inputs, width), nn.LayerNorm(width), _HalfGELU(), Dropout(head_dropout)
-        )
-        self.heads = nn.ModuleList(
-            WordClassifier(width, vectors, word_weight * min(1, len(names) / _NAMES_FOR_A_FULL_TIE))
-            for vectors, names in zip(words, known, strict=True)
-        )
+        self.from_language, self.penalty = from_language, penalty
+        if from_language:
+            if feature_dim < (joint := texts[0].shape[1]) or graph_weight or finetune:
+                raise CocgeError(
+                    f"from_language needs frozen features that begin with an image vector of {joint} numbers, and no "
+                    "graph_weight. Set from_language=false."
+                )
+            self.register_buffer("centre", torch.zeros(joint))
+            self.register_buffer("rows", torch.ones(()))
+            self.heads = nn.ModuleList(map(partial(LanguageClassifier, inputs), texts, words))
+        else:
+            self.shared = nn.Sequential(
+                Dropout(input_dropout),
+                nn.Linear(inputs, width),
+                nn.LayerNorm(width),
+                _HalfGELU(),
+                Dropout(head_dropout),
+            )
+            self.heads = nn.ModuleList(
+                WordClassifier(width, vectors, word_weight * min(1, len(names) / _NAMES_FOR_A_FULL_TIE))
+                for vectors, names in zip(words, known, strict=True)
+            )
         self._sides = list(combinations(range(len(words)), 2))
         self.pairs = nn.ModuleList(PairPrior(space.between(*sides)) for sides in self._sides)
         self.register_constant("words", torch.cat(words))
@@ -140,6 +166,7 @@ class CoCGEPrior(CompositionModel):
         self.primitive_tensors = {
             **{f"pairs.{at}.rho": f"{kinds[one]} x {kinds[other]}" for at, (one, other) in enumerate(self._sides)},
             **{f"heads.{at}.own.{part}": f"{kind} classifier" for at, kind in enumerate(kinds) for part in _PARTS},
+            **{f"heads.{at}.{part}": kind for at, kind in enumerate(kinds) for part in _LANGUAGE_PARTS},
             **{f"cosines.{name}": axis for name, axis in CosineBranch.primitive_tensors.items()},
         }
         defaults = model_options("cocge-prior")
@@ -168,8 +195,11 @@ class CoCGEPrior(CompositionModel):
         if self.cosines is not None and not are_plain(labels):
             raise CocgeError("The setting graph_weight takes no gaps or sets of names. Leave it out.")
         graph = build_factor_graph(self.space, [head.words for head in self._heads()], labels)
-        for (first, relation, second), pair in zip(graph.edge_types, self._pairs().values(), strict=True):
-            pair.counts.copy_(graph[first, relation, second].edge_attr)
+        listed, counts = self.knowledge.listed(self.space)
+        for (first, relation, second), (sides, pair) in zip(graph.edge_types, self._pairs().items(), strict=True):
+            ids = pair.space.combine([self.space.factorize(listed)[side] for side in sides])
+            photos = graph[first, relation, second].edge_attr
+            pair.counts.copy_(photos.index_add(0, torch.searchsorted(pair.space.seen_ids, ids), counts))
             if self.link_prior:
                 pair.predict_links(graph[first].x, graph[second].x)
         tree = strongest_tree({sides: pair.dependence() for sides, pair in self._pairs().items()})
@@ -179,6 +209,18 @@ class CoCGEPrior(CompositionModel):
                 buffer.copy_(value)
             if self.whitening is not None:
                 self.whitening.fit(features, self.mean, self.deviation)
+        if self.from_language:
+            self._observe_language(features, labels.cpu())
+
+    def _observe_language(self, features: Tensor | None, labels: Tensor) -> None:
+        if features is not None:
+            self.centre.copy_(nn.functional.normalize(features[:, : len(self.centre)], dim=1).mean(dim=0))
+        self.rows.fill_(max(1, len(labels)))
+        shown, named = as_sets(self.space, labels), self.knowledge.named(self.space)
+        for side, head in enumerate(self._language_heads()):
+            names = torch.arange(len(head.texts))
+            head.has_photos.copy_(has_photos := torch.isin(names, shown[:, side]))
+            head.is_named.copy_(has_photos | torch.isin(names, named[:, side]))
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         self.check_labels(labels)
@@ -187,9 +229,11 @@ class CoCGEPrior(CompositionModel):
         prior = self.derived(
             "training", lambda: self._tree(informed=False).scaled(self.adjustment), *self.pairs.buffers()
         )
-        loss = SeparableScores(self.space, [head(hidden).to(self.mean) for head in self.heads], prior).cross_entropy(
-            labels
-        )
+        logits, penalty = [head(hidden).to(self.mean) for head in self.heads], hidden.new_zeros(())
+        for side, head in enumerate(self._language_heads()):
+            logits[side] = logits[side].masked_fill(head.has_photos == 0, -math.inf)
+            penalty = penalty + head.penalty(self.penalty) / self.rows
+        loss = SeparableScores(self.space, logits, prior).cross_entropy(labels) + penalty
         return loss if self.cosines is None else loss + self._branch().loss(hidden, labels)
 
     def scorer(self, features: Tensor) -> Scorer:
@@ -217,8 +261,12 @@ class CoCGEPrior(CompositionModel):
         return 64 * batch_size * self.space.num_primitives, "Lower batch_size."
 
     def _hidden(self, features: Tensor) -> Tensor:
-        features = (features - self.mean) / self.deviation
-        hidden: Tensor = self.shared(features if self.whitening is None else self.whitening(features))
+        standard = (features - self.mean) / self.deviation
+        hidden: Tensor = standard if self.whitening is None else self.whitening(standard)
+        if self.from_language:
+            images = nn.functional.normalize(features[:, : len(self.centre)], dim=1) - self.centre
+            return torch.cat([images, hidden], dim=1)
+        hidden = self.shared(hidden)
         return hidden
 
     def _tree(self, *, informed: bool = True) -> PriorTree:
@@ -227,10 +275,15 @@ class CoCGEPrior(CompositionModel):
         joints = {
             sides: pairs[sides].log_prior(self.feasibility_between(*sides) if informed else None) for sides in used
         }
+        if self.from_language:
+            joints = {at: with_pairless_names(pairs[at].space, pairs[at].counts, joint) for at, joint in joints.items()}
         return PriorTree.of(joints, edges)
 
     def _heads(self) -> list[WordClassifier]:
         return cast("list[WordClassifier]", list(self.heads))
+
+    def _language_heads(self) -> list[LanguageClassifier]:
+        return [head for head in self.heads if isinstance(head, LanguageClassifier)]
 
     def _pairs(self) -> dict[tuple[int, int], PairPrior]:
         return dict(zip(self._sides, cast("list[PairPrior]", list(self.pairs)), strict=True))

@@ -10,6 +10,7 @@ from cocge_pyg import migrations
 from cocge_pyg.config.settings import PATH_SETTINGS, Config
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.text import read_text
+from cocge_pyg.encoders import Encoder, GivenFeatures
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.store.files import RunFiles
@@ -59,6 +60,8 @@ class RunFolder(RunFiles):
                 f"The model of {self.path} has learnt the held-out labels, and {self.held_out.name}, which had not, is "
                 "missing. Give the whole run folder, or restore that file."
             )
+        if isinstance(checkpoint.encoder, GivenFeatures) and self.held_out.exists():  # It shares the other's.
+            checkpoint.encoder = Checkpoint.load(self.deployed()).encoder
         return checkpoint
 
     def load(self, model: Path) -> Checkpoint:
@@ -107,8 +110,11 @@ class RunFolder(RunFiles):
             for file in self.refit.result, self.refit.state, self.refit.model, self.refit.description, self.refit.split:
                 file.unlink(missing_ok=True)
 
-    def arrange(self, *, refits: bool) -> None:
-        """Put the models of a resumed run where one that ``refits``, or one that does not, keeps them."""
+    def arrange(self, encoder: Encoder, *, refits: bool) -> None:
+        """Put the models of a resumed run where one that ``refits``, or one that does not, keeps them.
+
+        ``encoder`` is the frozen one, which a held-out model does not store.
+        """
         if not self.held_out.exists() and self.cross_validation.exists():
             self.validated()
         if refits and not self.held_out.exists():
@@ -118,8 +124,10 @@ class RunFolder(RunFiles):
         if refits and (older := migrations.refitted_model(self.path)):
             older.replace(self.model)
         if not refits and self.held_out.exists():
+            kept = Checkpoint.load(self.held_out)
             self.cross_validation.unlink(missing_ok=True)
-            self.held_out.replace(self.model)
+            (replace(kept, encoder=encoder) if isinstance(kept.encoder, GivenFeatures) else kept).save(self.model)
+            self.held_out.unlink()
 
     def describe(self, config: Config, data: Path | Dataset, word_sources: Sequence[str] = ()) -> None:
         """Own labels are copied with their split, so that later edits to them cannot change what was held out."""

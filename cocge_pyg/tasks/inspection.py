@@ -63,7 +63,13 @@ def inspect_data(data: DataSource, config: Config | None = None) -> Inspection:
             "Give each pair several images that are neither copies nor of one group."
         )
     counts = Counter(pair for split in splits for pair in split.labels)
-    return Inspection(dataset.factors, counts, dataset, problems + _setting_problems(dataset, config), warnings)
+    return Inspection(
+        dataset.factors,
+        counts,
+        dataset,
+        problems + _setting_problems(dataset.with_vocabulary(config.vocabulary), config),
+        warnings,
+    )
 
 
 def _setting_problems(dataset: Dataset, config: Config) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,6 +14,8 @@ from cocge_pyg.core.space import CompositionSpace, space_of
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vectors
 from cocge_pyg.encoders import Backbone, Encoder, GivenFeatures, SentenceEncoder, load_backbone
+from cocge_pyg.encoders.joined import JoinedBackbone
+from cocge_pyg.encoders.names import prompts_of, text_vectors
 from cocge_pyg.encoders.onnx_graph import require_onnx
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.registry import takes_any_labels
@@ -30,13 +33,9 @@ def configured_backbone(config: EncoderSettings) -> Backbone:
         if config.finetune:
             raise CocgeError("A backbone cannot learn in int8. Leave out --finetune, or set extraction=exact.")
         require_onnx("extraction=int8")
-    return load_backbone(
-        config.backbone,
-        preprocessing=config.preprocessing,
-        image_size=config.image_size,
-        pooled_layers=config.pooled_layers,
-        extraction=config.extraction,
-    )
+    load = partial(load_backbone, pooled_layers=config.pooled_layers, extraction=config.extraction)
+    backbone = load(config.backbone, preprocessing=config.preprocessing, image_size=config.image_size)
+    return JoinedBackbone(backbone, load(config.extra_backbone)) if config.extra_backbone else backbone
 
 
 def configured_encoder(config: Config, features: Tensor | None) -> Encoder:
@@ -46,8 +45,15 @@ def configured_encoder(config: Config, features: Tensor | None) -> Encoder:
     return SentenceEncoder.load(config.backbone) if config.input == "text" else configured_backbone(config)
 
 
-def read_words(dataset: Dataset, space: CompositionSpace, config: Config) -> tuple[Tensor, list[str]]:
+def read_words(
+    dataset: Dataset, space: CompositionSpace, config: Config, encoder: Encoder | None = None
+) -> tuple[Tensor, list[str]]:
     """The states' and then the objects' vectors ``[S + O, F]``, and where they came from."""
+    if config.options.get("from_language") and dataset.vectors is None:
+        prompts = prompts_of(space.names, dataset.factors, config.prompts, config.aliases)
+        backbone = encoder if isinstance(encoder, Backbone) else configured_backbone(config)
+        logger.info("%s; classifiers start from the text tower of %s", space, config.backbone)
+        return text_vectors(prompts, backbone, config.backbone), [config.backbone]
     names = [name for side in space.names for name in side]
     sources = locate_sources(config.words, dataset.folder) if dataset.vectors is None else []
     logger.info("%s; words from %s", space, " + ".join(sources) or "the caller")
@@ -67,6 +73,11 @@ def check_validation(dataset: Dataset) -> None:
 def check_model_fits(dataset: Dataset, config: Config) -> None:
     """Refuse more factors, gaps or sets of names where the model or a setting cannot take them."""
     unusual = dataset.beyond_pairs(dataset.merged(dataset.learnt_splits(config.refit)).train)
+    if (config.vocabulary or config.prompts) and not config.options.get("from_language"):
+        raise CocgeError(
+            "A vocabulary and prompts need a model that starts from language. "
+            "Use the preset best with a SigLIP or a CLIP, and without --words."
+        )
     if unusual and not takes_any_labels(config.model):
         raise CocgeError(
             f"The model {config.model} takes exactly one state and one object for each image, and these labels have "
@@ -91,8 +102,9 @@ def untrained_checkpoint(dataset: Dataset, config: Config, team: Team) -> Checkp
         raise CocgeError(
             "Given features have no backbone to tune or fine-tune. Leave out --finetune and --tune-blocks."
         )
-    words, sources = read_words(dataset, space, config)
-    checkpoint = _seeded_checkpoint(config, space, words, configured_encoder(config, dataset.train.features))
+    encoder = configured_encoder(config, dataset.train.features) if config.options.get("from_language") else None
+    words, sources = read_words(dataset, space, config, encoder)
+    checkpoint = _seeded_checkpoint(config, space, words, encoder or configured_encoder(config, dataset.train.features))
     lasting = tuple(str(Path(source).resolve()) if Path(source).exists() else source for source in sources)
     return replace(checkpoint, factors=dataset.factors, word_sources=lasting)
 
@@ -104,7 +116,7 @@ def untrained_like(other: Checkpoint, dataset: Dataset, config: Config) -> Check
         encoder = configured_backbone(config)
         encoder.preprocessing = other.backbone.preprocessing
     listed = None if config.world == "open" else dataset.val.pairs + dataset.test.pairs
-    space = space_of(other.space.names, dataset.train.pairs, listed)
+    space = space_of(other.space.names, dataset.seen_pairs, listed)
     checkpoint = _seeded_checkpoint(config, space, other.words, encoder)
     return replace(checkpoint, factors=other.factors, word_sources=other.word_sources, threshold=other.threshold)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from cocge_pyg.config.settings import Config
@@ -45,7 +46,7 @@ def open_dataset(
     refuse(reading.problems)
     warn(reading.warnings)
     assert reading.dataset is not None
-    dataset = reading.dataset
+    dataset = reading.dataset.with_vocabulary(config.vocabulary)
     if config.features is None and dataset.input != "features":
         return dataset
     (column, *_), _ = wanted_columns(config.columns, config.label_form())
@@ -144,7 +145,9 @@ def _spanning(units: Mapping[str, str], splits: Mapping[str, str]) -> list[str]:
 def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     earlier = _earlier(config.split_from) if config.split_from and labels.entries else None
     kept, warnings = _kept_splits(labels, earlier, str(config.split_from)) if earlier else ({}, [])
-    for check in (Labels.with_known_splits, Labels.with_trained_names)[: 1 if new_names else 2]:
+    for check in (Labels.with_known_splits, partial(Labels.with_trained_names, vocabulary=config.vocabulary))[
+        : 1 if new_names else 2
+    ]:
         labels = check(labels, kept)
         labels = labels.without_bad_rows() if config.skip_bad_rows else labels
     if not labels.entries:
@@ -157,7 +160,12 @@ def _split(labels: Labels, config: Config, new_names: bool) -> Reading:
     warnings += copy_warnings(dataset)
     if not kept and any(entry.group for entry in labels.entries):
         warnings += _share_warnings(dataset)
-    return Reading(dataset, labels.factors, [*labels.problems, *([] if new_names else labels.lone_names())], warnings)
+    return Reading(
+        dataset,
+        labels.factors,
+        [*labels.problems, *([] if new_names or config.vocabulary else labels.lone_names())],
+        warnings,
+    )
 
 
 def _earlier(run: str) -> Dataset:

@@ -46,9 +46,10 @@ class Fitting:
         check_memory(space, team.device, self.model.step_bytes(self.config.batch_size))
         self.train_labels, self.val_labels = (dataset.encoded(part, space) for part in (dataset.train, dataset.val))
         self.model.check_labels(self.train_labels)
-        self.schedule = Schedule(self.config, is_refit=len(dataset.val) == 0)
+        self.schedule = Schedule(self.config, is_refit=len(dataset.val) == 0, images=len(dataset.train))
         self.history = self.schedule.history
-        self.unseen_share = self.config.unseen_share or unseen_share_of(space, self.train_labels)
+        listed = self.model.knowledge.listed(space)[0]
+        self.unseen_share = self.config.unseen_share or unseen_share_of(space, self.train_labels, listed)
         checkpoint.calibration = Calibration().for_share(self.unseen_share)
         if self.config.tune_blocks:  # First, since that also gives the frozen features.
             paths = [path for split in (dataset.train, dataset.val, dataset.test) for path in dataset.paths(split)]

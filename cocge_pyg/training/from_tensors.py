@@ -14,7 +14,6 @@ from torch import Tensor
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.config.text import SETTINGS_WITH_LABELS
 from cocge_pyg.core.space import checked_pairs, factor_names
-from cocge_pyg.data.cells import names_in
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.feature_files import row_names
 from cocge_pyg.data.labels import Entry, Labels
@@ -66,7 +65,7 @@ def fit(
     """
     rows = pairs.itertuples(index=False) if hasattr(pairs, "itertuples") else pairs
     settings |= {name: _named(settings[name]) for name in settings.keys() & SETTINGS_WITH_LABELS}
-    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **settings)
+    config = Config.create(settings.pop("preset", OWN_DATA_PRESET) or "none", **{"input": "features", **settings})
     labels = (_with_gaps(row, config.partial) if isinstance(row, tuple) else row for row in map(_named, rows))
     named = checked_pairs(labels, len(config.factors) or None, gaps=config.partial)
     features, factors = training_matrix(features).cpu(), config.factors or factor_names(len(named[0]) if named else 2)
@@ -82,13 +81,9 @@ def fit(
     names, form = row_names(len(named)), replace(config.label_form(), input="features", features=None)
     entries = [Entry(f"Row {row}", names[row], pair, split_of[row], group_of[row]) for row, pair in enumerate(named)]
     given = Labels(Path.cwd(), Path.cwd(), entries, factors, features=features, form=form)
-    dataset = given.checked(from_program=True).dataset(config.seed_of_split)
+    dataset = given.checked(from_program=True).dataset(config.seed_of_split).with_vocabulary(config.vocabulary)
     if vectors is None and not config.words:
-        vectors = codes(
-            sorted(
-                {name for pair in dataset.train.labels for cell in pair for name in names_in(cell, config.separator)}
-            )
-        )
+        vectors = codes(sorted({name for names in dataset.space("open").names for name in names}))
     with join_team(config.device) as team:
         return _fitted(replace(dataset, vectors=vectors), config, team, callbacks)
 

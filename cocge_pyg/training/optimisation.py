@@ -11,6 +11,7 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.nn.batch_norm import share_batch_statistics
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.tasks.inputs import Inputs
+from cocge_pyg.training.schedule import half_life_of
 from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.progress import shown_steps
 from cocge_pyg.utils.seeding import derive_seed, seeded
@@ -18,7 +19,6 @@ from cocge_pyg.utils.storage import load_optimizer, optimizer_tensors, section
 
 _STEPS_BETWEEN_CHECKS = 50
 _PAIRS_IN_A_CHECK = 64
-_LEAST_HALF_LIFE_EPOCHS = 3
 
 
 class Trainer:
@@ -103,10 +103,9 @@ class Trainer:
         self._check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 
     def _rate_share(self, epoch: int, step: int, steps_an_epoch: int) -> float:
-        """A small data set needs a number of steps to learn, and a large one a number of epochs."""
         if self.config.lr_half_life is None:
             return 1.0
-        half_life = max(self.config.lr_half_life, _LEAST_HALF_LIFE_EPOCHS * steps_an_epoch)
+        half_life = half_life_of(self.config.lr_half_life, steps_an_epoch)
         return float(0.5 ** (((epoch - 1) * steps_an_epoch + step) / half_life))
 
     def state(self) -> dict[str, Tensor]:

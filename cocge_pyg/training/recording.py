@@ -8,7 +8,7 @@ import torch
 
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.digests import digest_number, file_digest
-from cocge_pyg.encoders import Backbone
+from cocge_pyg.encoders import Backbone, GivenFeatures
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.store.folder import RunFolder
@@ -74,13 +74,18 @@ class Recording:
         if self.kept and self.schedule.keeps_last():
             self.fitting.fit_detector()
             if self.team.leads:
-                self.fitting.checkpoint.save(self.kept)
+                self._save(self.fitting.checkpoint, self.kept)
         if self.team.leads:
             self.folder.write_log(self.history)
 
+    def _save(self, checkpoint: Checkpoint, path: Path) -> None:
+        """A frozen encoder is stored once, with the model that answers."""
+        is_shared = path == self.folder.held_out and not (checkpoint.config.finetune or self.schedule.tuned_epochs)
+        (replace(checkpoint, encoder=GivenFeatures(checkpoint.feature_dim)) if is_shared else checkpoint).save(path)
+
     def _check_kept_model(self) -> None:
         """The state holds only the last epoch, so an earlier best one cannot be written again."""
-        if self.kept is None or self.schedule.keeps_last() or not self.team.leads:
+        if self.kept is None or self.history[-1] is self.schedule.best() or not self.team.leads:
             return
         best = self.schedule.best()["epoch"]
         if not (self.kept.exists() and Checkpoint.load(self.kept).epoch == best):
@@ -91,7 +96,7 @@ class Recording:
     def _recalibrate(self) -> None:
         """Fit the kept model's probabilities again, if the run is resumed with another unseen share."""
         fitting = self.fitting
-        if self.kept is None or fitting.unseen_share == fitting.checkpoint.unseen_share:
+        if not (self.kept and self.kept.exists()) or fitting.unseen_share == fitting.checkpoint.unseen_share:
             return
         if self.team.size > 1:
             raise CocgeError("The unseen share of a resumed run cannot change under torchrun. Resume it once without.")
@@ -99,11 +104,12 @@ class Recording:
         contest = fitting.validation_contest(kept)
         contest = contest if kept.threshold is None else contest.masked(kept.feasibility(), kept.threshold)
         # The backbone may have learnt on since the kept epoch.
-        inputs = split_inputs(dataset, dataset.val, kept.encoder, fitting.config, self.team, fitting.progress)
+        encoder = kept.encoder if isinstance(kept.encoder, Backbone) else fitting.checkpoint.encoder
+        inputs = split_inputs(dataset, dataset.val, encoder, fitting.config, self.team, fitting.progress)
         self.schedule.best().update(fitting.calibrate(contest, inputs.all_features()))
         kept.calibration = fitting.checkpoint.calibration
         # The model first: after a kill, the state still asks for all of this again.
-        kept.save(self.kept)
+        self._save(kept, self.kept)
         self._save_state()
         self.folder.write_log(self.history)
 

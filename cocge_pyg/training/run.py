@@ -16,13 +16,14 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.deployed import DeployedAccuracy
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.store.folder import RunFolder
-from cocge_pyg.tasks.preparation import check_validation, untrained_checkpoint
+from cocge_pyg.tasks.preparation import check_validation, configured_encoder, untrained_checkpoint
 from cocge_pyg.tasks.reading import open_dataset
 from cocge_pyg.training.callbacks import EpochCallback
 from cocge_pyg.training.fitting import Fitting
 from cocge_pyg.training.recording import Recording
 from cocge_pyg.training.refitting import cross_validated, refit_task
 from cocge_pyg.training.resuming import saved_state
+from cocge_pyg.training.unlabelled import is_unlabelled, unlabelled_checkpoint
 from cocge_pyg.utils.devices import choose_device
 from cocge_pyg.utils.distributed import Team, join_team
 from cocge_pyg.utils.seeding import derive_seed
@@ -63,6 +64,7 @@ def train(
 
     Args:
         data: A table of labels or a pandas frame, a folder of labelled folders, or a benchmark's folder.
+            With a ``vocabulary`` it may be a folder of photos without labels.
         config: By default the resumed run's. On your own labels, settings that choose no model start from ``best``.
         resume: Go on from the last whole epoch, or start if there is none.
         overwrite: Replace the run in ``out``, once the new one is ready to start.
@@ -78,6 +80,8 @@ def train(
     places = {name: place for name in PLACES if (place := getattr(config, name)) is not None}
     config = config.updated(**{name: Path(place).expanduser().resolve() for name, place in places.items()})
     device = choose_device(config.device)  # Reading a large data set takes minutes.
+    if is_unlabelled(data, config):
+        return _without_labels(Path(str(data)), folder, config, Team(device=device), overwrite, progress)
     dataset = open_dataset(data, config, resumed=folder if resume else None)
     check_validation(dataset)
     if dataset.own:
@@ -111,6 +115,22 @@ def train(
         return TrainingResult(folder=folder.path, history=first.history, best=best, accuracy=accuracy)
 
 
+def _without_labels(
+    photos: Path, folder: RunFolder, config: Config, team: Team, overwrite: bool, progress: bool
+) -> TrainingResult:
+    with folder.locked():
+        if folder.has_progress and not overwrite:
+            raise CocgeError(f"{folder.path} holds a run. Choose another --out, or add --overwrite.")
+        folder.check_start(resume=False, overwrite=overwrite)
+        checkpoint = unlabelled_checkpoint(photos, config, team, progress)
+        folder.clear()
+        folder.split.unlink(missing_ok=True)
+        folder.describe(config, photos, checkpoint.word_sources)
+        checkpoint.save(folder.model)
+        folder.finish({"epochs_trained": 0})
+    return TrainingResult(folder=folder.path, history=[], best={})
+
+
 def _started(
     dataset: Dataset, folder: RunFolder, config: Config, team: Team, *, refits: bool, resume: bool, progress: bool
 ) -> Recording:
@@ -120,7 +140,12 @@ def _started(
     if team.leads and state is None:
         folder.clear()
     elif team.leads:
-        folder.arrange(refits=refits)
+        folder.arrange(
+            configured_encoder(config, dataset.train.features)
+            if first.schedule.tuned_epochs
+            else first.fitting.checkpoint.encoder,
+            refits=refits,
+        )
         before = folder.config()
         stored = folder.own_labels() or dataset
         has_changed = _refit_terms(stored, before) != _refit_terms(dataset, config)

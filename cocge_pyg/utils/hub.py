@@ -1,38 +1,53 @@
 """Load the transformers library's models quietly and whole, and say why one cannot be had."""
 
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cocge_pyg.errors import CocgeError, listing
 from cocge_pyg.utils.file_kinds import wrong_kind
 
-_NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
+logger = logging.getLogger(__name__)
+
+_NO_CONVERSION, _WEIGHTS = "DISABLE_SAFETENSORS_CONVERSION", "model.safetensors"
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
     """Loading one tower of a model lists all the other's weights as unused."""
-    from transformers.utils import logging
+    from transformers.utils import logging as chatter
 
-    verbosity, hides_bars = logging.get_verbosity(), logging.is_progress_bar_enabled() and not sys.stderr.isatty()
-    logging.set_verbosity_error()
+    verbosity, hides_bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled() and not sys.stderr.isatty()
+    chatter.set_verbosity_error()
     if hides_bars:
-        logging.disable_progress_bar()
+        chatter.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        chatter.set_verbosity(verbosity)
         if hides_bars:
-            logging.enable_progress_bar()
+            chatter.enable_progress_bar()
+
+
+def announce_download(name: str) -> None:
+    """Say how large a hub model's weights are, unless they are at hand. Loading it reports any failure."""
+    import huggingface_hub as hub
+
+    with suppress(Exception):
+        if not (Path(name).is_dir() or hub.try_to_load_from_cache(name, _WEIGHTS)):
+            size = hub.get_hf_file_metadata(hub.hf_hub_url(name, _WEIGHTS)).size or 0
+            logger.info("Downloading %s, once: %s MB.", name, f"{size / 1e6:,.0f}")
 
 
 def complete_model(model_class: Any, name: str | None, **arguments: object) -> Any:
     """The library fills missing weights with random ones, and only warns. A text model's pooler is not used."""
+    if name:
+        announce_download(name)
     with _without_conversion_request():
         model, report = model_class.from_pretrained(name, output_loading_info=True, weights_only=True, **arguments)
     unused = re.compile(r"num_batches_tracked$|^pooler\.")

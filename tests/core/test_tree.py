@@ -57,8 +57,8 @@ def test_sets_give_their_combinations_and_a_gap_allows_every_name():
     assert allowed_names(SPACE, SETS)[1].tolist() == [[True, False], [True, True], [True, False]]
     answers = torch.tensor([[int(SPACE.encode([("c", "y", "1")])), -1]])
     assert true_names(SPACE, SETS[:1], answers)[:, 0].tolist() == [[True, False], [False, False], [True, False]]
-    assert unseen_share_of(SPACE, SETS) == 0.02
-    assert unseen_share_of(SPACE, SETS[:2]) == 0.9
+    assert unseen_share_of(SPACE, SETS, ids[:0]) == 0.02
+    assert unseen_share_of(SPACE, SETS[:2], ids[:0]) == 0.9
 
 
 def test_the_graph_has_a_node_type_for_each_factor():

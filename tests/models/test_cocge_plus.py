@@ -61,7 +61,7 @@ def test_a_new_name_with_an_old_ones_word_gets_nearly_its_classifier():
 
 
 def test_the_presets_view_belongs_to_its_backbone():
-    assert (Config.create("best").image_size, Config.create("best").pooled_layers) == (140, (3, 6, 9, 12))
+    assert (Config.create("best").image_size, Config.create("best").pooled_layers) == (160, (3, 6, 9, 12))
     assert Config.create("best", backbone="models/dinov2-small/").image_size == 140
     other = Config.create("best", backbone="small-cnn", model="cocge")
     assert (other.image_size, other.pooled_layers, other.lr, other.options["hidden"]) == (None, (), 3e-4, 256)

@@ -106,9 +106,12 @@ def test_patience_ends_the_first_stage_and_a_better_frozen_epoch_stays(config):
 @pytest.mark.parametrize("setting", [{"finetune": True}, {"extraction": "int8"}, {"features": "x_featurers.t7"}])
 def test_settings_that_leave_nothing_to_tune_are_refused(setting):
     with pytest.raises(CocgeError, match="does not go with .*--tune-blocks 0"):
-        Config.create("accurate", **setting)
+        Config.create("accurate", backbone="facebook/dinov2-small", **setting)
 
 
-def test_accurate_is_best_with_tuning():
-    best, accurate = (Config.create(name).to_dict() for name in ("best", "accurate"))
-    assert {name for name in best if best[name] != accurate[name]} == {"preset", "tune_blocks"}
+@pytest.mark.parametrize(
+    ("settings", "added"), [({}, "extra_backbone"), ({"backbone": "facebook/dinov2-small"}, "tune_blocks")]
+)
+def test_accurate_is_best_with_a_second_backbone_or_with_tuning(settings, added):
+    best, accurate = (Config.create(name, **settings).to_dict() for name in ("best", "accurate"))
+    assert {name for name in best if best[name] != accurate[name]} == {"preset", added}

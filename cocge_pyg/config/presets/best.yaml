@@ -1,12 +1,5 @@
-# The most accurate recipe that trains in minutes on a CPU, and the default for labels of your own.
-model: cocge-prior
-backbone: facebook/dinov2-small
-epochs: 100
-patience: 20
-lr: 3.0e-4
-backbones:
-  dinov2-small: {preprocessing: whole, image_size: 140, pooled_layers: [3, 6, 9, 12]}
-models:
-  cocge-prior: {lr: 2.0e-3, lr_half_life: 600}
-  cocge-plus: {lr: 1.0e-3, lr_half_life: 600}
-  cocge: {hidden: 256, alpha: 0.4, temperature: 0.05, warmup: 5}
+# The default for labels of your own. Each name's classifier starts at its text vector, so few labels go far.
+extends: fast
+backbone: google/siglip2-base-patch16-224
+# For cocge-prior on a SigLIP or a CLIP. With any other backbone, the recipe is that of fast.
+language: {from_language: true, whiten: 512, converge: true, lr_half_life: 40, epochs: 200, patience: null}

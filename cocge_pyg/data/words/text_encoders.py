@@ -1,6 +1,8 @@
 """Phrases as vectors: by a sentence encoder, or by the text tower of SigLIP or CLIP."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +12,13 @@ from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.utils.hub import complete_model, known_failure, quiet_transformers
 
 _TOWERS = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
+
+
+def names_text_tower(name: str) -> bool:
+    """As :func:`has_text_tower`, but a hub's model is known by its name, so that no network is needed."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return has_text_tower(str(folder))
+    return bool(re.fullmatch(r"(?!timm/|torchvision/)[\w.-]+/[\w.-]*(siglip|clip)[\w.-]*", name, re.IGNORECASE))
 
 
 def has_text_tower(name: str) -> bool:
@@ -70,7 +79,10 @@ class TextEncoder:
             tokens = self._tokenizer(lower, padding="max_length", max_length=length, truncation=True)
             pooled: Tensor = self._model(torch.tensor(tokens["input_ids"], device=self._model.device)).pooler_output
             return pooled
-        tokens = self._tokenizer(list(phrases), return_tensors="pt", padding=len(phrases) > 1, truncation=True)
+        most = self._model.config.max_position_embeddings if self._is_tower else None
+        tokens = self._tokenizer(
+            list(phrases), return_tensors="pt", padding=len(phrases) > 1, truncation=True, max_length=most
+        )
         ids, mask = (tokens[key].to(self._model.device) for key in ("input_ids", "attention_mask"))
         output = self._model(input_ids=ids, attention_mask=mask)
         vectors: Tensor = (
