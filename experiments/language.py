@@ -7,10 +7,9 @@ import argparse
 import shutil
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 
-from runner import add_choices, argument_parser, run_script, write_table
+from runner import add_choices, argument_parser, run_script, trained, write_table
 
 from cocge_pyg import Config, Predictor, train
 from cocge_pyg.datasets import FeatureDataset, Split, Splits, load_splits
@@ -48,7 +47,7 @@ def left_out(
     val = zip(splits.val.images, splits.val.labels, strict=True)
     val_split = Split.of({image: label for image, label in val if known >= set(enumerate(label))})
     data = replace(splits, train=rest(splits.train), val=val_split, test=Split.of({}))
-    before = Predictor.load(train(data, Path(args.runs, "left-out"), config, overwrite=True).folder)
+    before = Predictor.load(trained(data, config, args))
     after = before.extended(names={splits.factors[side]: [name]})
     rows = list(zip(splits.split(args.split).labels, answers(before, judged), answers(after, judged), strict=True))
     return {

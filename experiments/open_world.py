@@ -17,11 +17,10 @@ WORLDS: tuple[World, ...] = ("open", "closed")
 DEFAULTS = "the defaults"
 ROWS: dict[str, dict[str, object]] = {
     DEFAULTS: {},
+    "without the names' graph": {"sharing": 0},
     "without link prediction": {"link_prior": False},
-    "without tied classifiers": {"word_weight": 0},
-    "without both": {"link_prior": False, "word_weight": 0},
-    "with Co-CGE's cosine": {"graph_weight": 0.25},
-    "cocge-plus": {"model": "cocge-plus"},
+    "accurate": {"preset": "accurate"},
+    "fast": {"preset": "fast"},
 }
 
 
@@ -61,7 +60,7 @@ def main() -> None:
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
     table, of_defaults = [], dict[str, Tensor]()
     for name in dict.fromkeys([DEFAULTS, *args.rows]):
-        config = Config.create("fast", split_seed=0, **ROWS[name] | parse_assignments(args.set))
+        config = Config.create(**{"preset": "best", "split_seed": 0} | ROWS[name] | parse_assignments(args.set))
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
         results = [figures(run, args.split) for run in runs]
         line: dict[str, object] = {"model": name, "seeds": len(runs)}

@@ -75,7 +75,7 @@ def test_the_examples_run(name, reader, cocge, monkeypatch):
                 Path(words[-1].replace("*", "1")).write_text(json.dumps(answers))
                 words[-1] = words[-1].replace("*", "1")
             quick = QUICK.get(" ".join(words[: 1 + (words[0] == "caption")]), "")
-            if "accurate" in words:  # Only a transformer has blocks to tune.
+            if "--tune-blocks" in words:  # Only a transformer has blocks to tune.
                 saved("Dinov2", Path("vit"))
                 quick += " --backbone vit --tune-blocks 1"
             status, _, err = cocge(*words, *quick.split())

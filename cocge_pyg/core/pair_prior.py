@@ -13,6 +13,7 @@ from cocge_pyg.core.space import CompositionSpace
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.9
 _NEW_NAMES_SHARE = 0.03
 _LEAST_HEADROOM = math.log(9)
+_GAMMA_SHAPES, _LISTED_SHAPE = [2.0**power for power in range(-5, 7)], 0.25
 
 
 def bounded_share(share: float) -> float:
@@ -63,18 +64,46 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, inde
     return unseen.index_copy_(0, seen_ids, seen.to(unseen)).view(space.shape)
 
 
-def with_pairless_names(space: CompositionSpace, counts: Tensor, prior: Tensor) -> Tensor:
-    """The ``prior [S, O]``, where a name without a seen pair goes with every partner as often as that occurs.
+def smoothed_log_prior(
+    space: CompositionSpace, counts: Tensor, rho: Tensor, *, independent: bool, is_listed: bool
+) -> Tensor:
+    """As :func:`log_pair_prior`, for any number of labels down to none, and for names that have no pair.
 
-    Each such name counts as half an image, and together a factor's are as common as an ordinary name.
+    A pair's count is taken to be Poisson around what independent names would give, times a gamma-distributed factor.
+    The result is the posterior mean, so counts matter as far as they prove a dependence. Those of a user's list,
+    with ``is_listed``, always do. Link prediction then divides the unseen pairs' part among them.
     """
-    total, shares, lacks = counts.sum().clamp(min=1), [], []
-    for names, size in zip(space.factorize(space.seen_ids.to(counts.device)), space.shape, strict=True):
-        own = counts.new_zeros(size).index_add_(0, names, counts)
-        lacks.append(own == 0)
-        share = torch.maximum(0.5 / total, _NEW_NAMES_SHARE / lacks[-1].sum().clamp(min=1))
-        shares.append(torch.where(lacks[-1], share, own / total).log())
-    return torch.where(lacks[0][:, None] | lacks[1], shares[0][:, None] + shares[1], prior)
+    grid = rho.new_zeros(space.grid_size).index_copy_(0, space.seen_ids.to(rho.device), counts.to(rho)).view(rho.shape)
+    by_state, by_object = grid.sum(dim=1), grid.sum(dim=0)
+    product = _name_shares(by_state)[:, None] * _name_shares(by_object)
+    expected, is_paired = product * grid.sum(), (by_state > 0)[:, None] & (by_object > 0)
+    shape = _LISTED_SHAPE if is_listed else _gamma_shape(grid[is_paired], expected[is_paired])
+    prior = (product * ((grid + shape) / (expected + shape)).where(is_paired, 1)).log_()
+    is_unseen, odds = is_paired & (grid == 0), log_odds_of(rho)
+    if not independent and is_unseen.any():
+        prior[is_unseen] = prior[is_unseen].logsumexp(dim=0) - is_unseen.sum().log()
+        # A feasibility near 1 means "as plausible as a seen pair", and must not drown all others.
+        most = prior[grid > 0].logsumexp(dim=0) - math.log(len(counts))
+        odds = odds.minimum((most - prior).clamp_(min=_LEAST_HEADROOM))
+    return prior + odds.where(is_unseen, 0)
+
+
+def _name_shares(counts: Tensor) -> Tensor:
+    """The names without a count divide half of Good and Turing's estimate, and at least an ordinary name's share."""
+    total = counts.sum().clamp(min=1)
+    rest = ((counts == 1).sum() / total / 2).clamp(min=_NEW_NAMES_SHARE)
+    return torch.where(counts > 0, counts / total, rest / (counts == 0).sum())
+
+
+def _gamma_shape(counts: Tensor, expected: Tensor) -> float:
+    """Twice the likeliest one, since a prior that follows the very labels that train the classifiers misleads them."""
+    seen = counts[counts > 0].double()
+
+    def likelihood(shape: float) -> float:
+        of_seen = ((seen + shape).lgamma() - math.lgamma(shape) - seen * math.log(shape)).sum()
+        return float(of_seen - ((counts + shape) * (expected / shape).log1p()).sum(dtype=torch.float64))
+
+    return 2 * max(_GAMMA_SHAPES, key=likelihood)
 
 
 def _log_counts(names: Tensor, counts: Tensor, size: int) -> Tensor:

@@ -52,7 +52,9 @@ def evaluate_zero_shot(
         raise CocgeError("A zero-shot model needs the images themselves. Leave out the features, or the texts.")
     check_images_exist(dataset, [part])
     view = "backbone" if config.preprocessing == "paper" else config.preprocessing
-    backbone = configured_backbone(config.updated(pooled_layers=(), extra_backbone=None, preprocessing=view)).to(team.device)
+    backbone = configured_backbone(config.updated(pooled_layers=(), extra_backbone=None, preprocessing=view)).to(
+        team.device
+    )
     if backbone.architecture["library"] != "transformers" or not has_text_tower(config.backbone):
         raise CocgeError(f"{config.backbone} has no text tower. Give a SigLIP or a CLIP with --backbone.")
     encoder = TextEncoder(config.backbone).to(team.device)

@@ -85,6 +85,10 @@ class CompositionModel(DerivingModule, ABC):
     def observe(self, features: Tensor | None, labels: Tensor) -> None:
         """Called before training, also a resumed one, with all its ``labels [N]`` and any frozen ``features``."""
 
+    def condensed(self, features: Tensor) -> Tensor:
+        """Frozen ``features [N, F]`` in a form that :meth:`loss` also takes, and that spares each step some work."""
+        return features
+
     @abstractmethod
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """The batch's mean loss. Shapes: ``[B, F]``, ids of seen pairs ``[B]`` -> scalar."""

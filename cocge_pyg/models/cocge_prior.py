@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from cocge_pyg.core.factor_graph import build_factor_graph
 from cocge_pyg.core.knowledge import Knowledge
 from cocge_pyg.core.label_sets import are_plain, as_sets
-from cocge_pyg.core.pair_prior import with_pairless_names
 from cocge_pyg.core.scores import Scorer
 from cocge_pyg.core.separable_scores import SeparableScores
 from cocge_pyg.core.space import CompositionSpace, factor_names, require_two_factors
@@ -22,8 +21,10 @@ from cocge_pyg.models.base import CompositionModel
 from cocge_pyg.models.cosine_branch import CosineBranch
 from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.models.registry import model_options, register_model
+from cocge_pyg.nn.adjacency import MeanAdjacency, mean_adjacency
 from cocge_pyg.nn.dropout import Dropout
 from cocge_pyg.nn.language_classifier import LanguageClassifier
+from cocge_pyg.nn.name_graph import WeightSharing, build_name_graph
 from cocge_pyg.nn.pair_prior import PairPrior
 from cocge_pyg.nn.whitening import Whitening, standardisation
 from cocge_pyg.nn.word_classifier import WordClassifier, with_relatives
@@ -37,6 +38,8 @@ _PARTS, _LANGUAGE_PARTS = ("weight", "bias"), ("weight", "has_photos", "is_named
 _NAMES_FOR_A_FULL_TIE = 300
 # Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
 _NAMES_FOR_WHITENING, _WHITE_DIRECTIONS = 100, 640
+# A linear classifier has no dropout to keep it from the faint directions.
+_LINEAR_DAMPING = 10.0
 
 
 class _HalfGELU(nn.Module):
@@ -63,6 +66,7 @@ class CoCGEPrior(CompositionModel):
         from_language: The word vectors are a vision-language encoder's text vectors, and the features begin with its
             image vector. Each classifier then starts from their cosine, and is linear: there is no hidden layer.
         penalty: How strongly such a classifier's own weights are drawn to 0.
+        sharing: How much of its neighbours' weights each ``GCNConv`` layer over the names' graph adds to them.
         width: Of the hidden layer that both classifiers share.
         input_dropout, head_dropout: Before and after it.
         standardise: Whether frozen features get the mean 0 and the deviation 1.
@@ -96,7 +100,8 @@ class CoCGEPrior(CompositionModel):
         finetune: bool = False,
         *,
         from_language: bool = False,
-        penalty: NonNegativeFloat = 0.1,
+        penalty: NonNegativeFloat = 0.15,
+        sharing: Rate = 0.85,
         width: PositiveInt = 256,
         input_dropout: Rate = 0.5,
         head_dropout: Rate = 0.5,
@@ -126,7 +131,8 @@ class CoCGEPrior(CompositionModel):
         texts, words = words, list(map(directions_from_mean, words, known))
         if whiten is None:
             whiten = _WHITE_DIRECTIONS if sum(map(len, known)) >= _NAMES_FOR_WHITENING else 0
-        self.whitening = Whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
+        whitening = partial(Whitening, damping=_LINEAR_DAMPING) if from_language else Whitening
+        self.whitening = whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
         self.from_language, self.penalty = from_language, penalty
         if from_language:
@@ -138,6 +144,7 @@ class CoCGEPrior(CompositionModel):
             self.register_buffer("centre", torch.zeros(joint))
             self.register_buffer("rows", torch.ones(()))
             self.heads = nn.ModuleList(map(partial(LanguageClassifier, inputs), texts, words))
+            self.sharing = WeightSharing(sharing)
         else:
             self.shared = nn.Sequential(
                 Dropout(input_dropout),
@@ -229,7 +236,7 @@ class CoCGEPrior(CompositionModel):
         prior = self.derived(
             "training", lambda: self._tree(informed=False).scaled(self.adjustment), *self.pairs.buffers()
         )
-        logits, penalty = [head(hidden).to(self.mean) for head in self.heads], hidden.new_zeros(())
+        logits, penalty = [part.to(self.mean) for part in self._logits(hidden)], hidden.new_zeros(())
         for side, head in enumerate(self._language_heads()):
             logits[side] = logits[side].masked_fill(head.has_photos == 0, -math.inf)
             penalty = penalty + head.penalty(self.penalty) / self.rows
@@ -238,7 +245,7 @@ class CoCGEPrior(CompositionModel):
 
     def scorer(self, features: Tensor) -> Scorer:
         hidden, prior = self._hidden(features), self.derived("prior", self._tree, *self.pairs.buffers())
-        logits = SeparableScores(self.space, [head(hidden) for head in self.heads], prior)
+        logits = SeparableScores(self.space, self._logits(hidden), prior)
         if self.cosines is None:
             return logits
         cosines, weight = self._branch().scorer(hidden), self.graph_weight / self.cosines.temperature
@@ -260,7 +267,40 @@ class CoCGEPrior(CompositionModel):
             return self._branch().step_bytes(batch_size)
         return 64 * batch_size * self.space.num_primitives, "Lower batch_size."
 
+    def train(self, mode: bool = True) -> "CoCGEPrior":
+        if mode:  # A fused optimiser does not count its writes to the weights.
+            self._derived.pop("shared", None)
+        return super().train(mode)
+
+    def condensed(self, features: Tensor) -> Tensor:
+        is_narrower = self.from_language and self._hidden(features[:1]).shape[1] < features.shape[1]
+        return self._hidden(features) if is_narrower else features
+
+    def _logits(self, hidden: Tensor) -> list[Tensor]:
+        if not (heads := self._language_heads()):
+            return [head(hidden) for head in self.heads]
+        own, sources = [head.weight for head in heads], [*self.pairs.buffers(), *self.heads.buffers()]
+
+        def shared() -> Tensor:
+            weights: Tensor = self.sharing(torch.cat(own), self.derived("names", self._name_adjacency, *sources))
+            return weights
+
+        learns = self.training or torch.is_grad_enabled()
+        weights = shared() if learns else self.derived("shared", shared, *own, *sources)
+        return [head(hidden, part) for head, part in zip(heads, weights.split(list(self.space.shape)), strict=True)]
+
+    def _name_adjacency(self) -> MeanAdjacency:
+        heads = self._language_heads()
+        has_photos = torch.cat([head.has_photos for head in heads]) > 0
+        with torch.autocast(has_photos.device.type, enabled=False):
+            graph = build_name_graph([head.words for head in heads], self._pairs(), has_photos)
+        return mean_adjacency(graph.edge_index, graph.edge_attr, graph.num_nodes)
+
     def _hidden(self, features: Tensor) -> Tensor:
+        if self.from_language and features.shape[1] == len(self.centre) + self.heads[0].weight.shape[1] < len(
+            self.mean
+        ):
+            return features  # They are condensed already.
         standard = (features - self.mean) / self.deviation
         hidden: Tensor = standard if self.whitening is None else self.whitening(standard)
         if self.from_language:
@@ -272,11 +312,12 @@ class CoCGEPrior(CompositionModel):
     def _tree(self, *, informed: bool = True) -> PriorTree:
         edges, pairs = self.edges.round().long().tolist(), self._pairs()
         used = [(min(edge), max(edge)) for edge in edges]
-        joints = {
-            sides: pairs[sides].log_prior(self.feasibility_between(*sides) if informed else None) for sides in used
-        }
+        rho = {sides: self.feasibility_between(*sides) if informed else pairs[sides].rho for sides in used}
         if self.from_language:
-            joints = {at: with_pairless_names(pairs[at].space, pairs[at].counts, joint) for at, joint in joints.items()}
+            is_listed = len(self.knowledge.listed(self.space)[0]) > 0
+            joints = {sides: pairs[sides].smoothed_log_prior(rho[sides], is_listed) for sides in used}
+        else:
+            joints = {sides: pairs[sides].log_prior(rho[sides]) for sides in used}
         return PriorTree.of(joints, edges)
 
     def _heads(self) -> list[WordClassifier]:

@@ -38,10 +38,13 @@ class LanguageClassifier(nn.Module):
         self.register_buffer("has_photos", torch.zeros(len(texts)))
         self.register_buffer("is_named", torch.ones(len(texts)))
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        """From ``[B, D + width]``, the centred unit image vector and then the features, to ``[B, N]``."""
+    def forward(self, hidden: Tensor, weight: Tensor) -> Tensor:
+        """From ``[B, D + width]``, the centred unit image vector and then the features, to ``[B, N]``.
+
+        ``weight [N, width]`` is its own, with what other names have shared.
+        """
         images, features = hidden.split([self.texts.shape[1], self.weight.shape[1]], dim=1)
-        logits = F.linear(features, self.weight) + _COSINE_SCALE * self.gain * F.linear(images, self.texts)
+        logits = F.linear(features, weight) + _COSINE_SCALE * self.gain * F.linear(images, self.texts)
         return logits.masked_fill(self.is_named == 0, -math.inf)
 
     def penalty(self, strength: float) -> Tensor:

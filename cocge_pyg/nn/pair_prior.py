@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch_geometric.utils import scatter
 
 from cocge_pyg.core.links import estimate_feasibility, feasibility_is_neutral
-from cocge_pyg.core.pair_prior import log_pair_prior
+from cocge_pyg.core.pair_prior import log_pair_prior, smoothed_log_prior
 from cocge_pyg.core.space import CompositionSpace
 
 
@@ -24,10 +24,14 @@ class PairPrior(nn.Module):
     def predict_links(self, state_features: Tensor, object_features: Tensor) -> None:
         self.rho.copy_(estimate_feasibility(self.space, state_features, object_features, self.counts))
 
-    def log_prior(self, rho: Tensor | None = None) -> Tensor:
-        """``[S, O]`` log probabilities, from its own feasibility or from a user's correction ``rho`` of that."""
+    def log_prior(self, rho: Tensor) -> Tensor:
+        """``[S, O]`` log probabilities, where ``rho`` is its own feasibility or a user's correction of that."""
         independent = feasibility_is_neutral(self.space, self.rho)
-        return log_pair_prior(self.space, self.counts, self.rho if rho is None else rho, independent=independent)
+        return log_pair_prior(self.space, self.counts, rho, independent=independent)
+
+    def smoothed_log_prior(self, rho: Tensor, is_listed: bool) -> Tensor:
+        independent = feasibility_is_neutral(self.space, self.rho)
+        return smoothed_log_prior(self.space, self.counts, rho, independent=independent, is_listed=is_listed)
 
     def dependence(self) -> float:
         """The two factors' mutual information, less Miller and Madow's estimate of what chance adds to it."""

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-# Directions whose variance is under this many channels' worth are mostly noise, and are not raised further.
-_DAMPING = 3.0
 _MOST_ROWS = 16_384
 
 
@@ -21,12 +19,14 @@ class Whitening(nn.Module):
     """Projects standardised features on their ``width`` strongest directions, scales those alike, and mixes them.
 
     The mixing spreads every direction over all outputs, so that dropout afterwards removes none of them whole.
+    Directions whose variance is under ``damping`` channels' worth are mostly noise, and are not raised further.
     """
 
     matrix: Tensor
 
-    def __init__(self, feature_dim: int, width: int) -> None:
+    def __init__(self, feature_dim: int, width: int, damping: float = 3.0) -> None:
         super().__init__()
+        self.damping = damping
         self.register_buffer("matrix", torch.randn(feature_dim, width) / math.sqrt(feature_dim))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -43,5 +43,5 @@ class Whitening(nn.Module):
             _, sizes, axes = torch.svd_lowrank(sample, q=min(width, *sample.shape), niter=1)
             mixing = torch.linalg.qr(torch.randn(width, len(sizes))).Q.T
         variances = sizes.square() / len(sample)
-        if (kept := (variances / (variances + _DAMPING)).sum()) > 0:
-            self.matrix.copy_(axes * (width / kept / (variances + _DAMPING)).sqrt() @ mixing)
+        if (kept := (variances / (variances + self.damping)).sum()) > 0:
+            self.matrix.copy_(axes * (width / kept / (variances + self.damping)).sqrt() @ mixing)

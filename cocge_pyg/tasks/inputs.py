@@ -1,6 +1,6 @@
 """Feed a split to a model: frozen features, or images through a backbone that learns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +20,8 @@ from cocge_pyg.nn.execution import device_memory
 from cocge_pyg.tasks.token_inputs import TokenInputs
 from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.seeding import seeded
+
+_ROWS_AT_ONCE = 8192
 
 
 class Inputs(Protocol):
@@ -49,6 +51,14 @@ class FrozenInputs:
 
     def fixed_features(self) -> Tensor:
         return self.all_features()
+
+    @torch.no_grad()
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "FrozenInputs":
+        """With a ``change`` of each row, unless that returns its argument."""
+        if change(first := self.features[:1].to(self.device)) is first:
+            return self
+        blocks = (change(block.to(self.device)).to(block.device) for block in self.features.split(_ROWS_AT_ONCE))
+        return FrozenInputs(torch.cat(list(blocks)), Team(device=self.device))
 
 
 class ImageInputs:

@@ -18,7 +18,7 @@ from cocge_pyg.encoders.tokens import TokenCache
 from cocge_pyg.inference.answering import Contest, candidates_for
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.store.checkpoint import Checkpoint
-from cocge_pyg.tasks.inputs import Inputs, split_inputs
+from cocge_pyg.tasks.inputs import FrozenInputs, Inputs, split_inputs
 from cocge_pyg.training.callbacks import EpochReport
 from cocge_pyg.training.off_topic import fit_detector
 from cocge_pyg.training.optimisation import Trainer
@@ -79,11 +79,14 @@ class Fitting:
 
     def epochs(self, folder: Path | None = None) -> Iterator[EpochReport]:
         """Train and validate until the schedule ends. The reports name the ``folder``."""
+        inputs = self.train_inputs
+        inputs = inputs.mapped(self.model.condensed) if isinstance(inputs, FrozenInputs) else inputs
         while not self.schedule.is_done():
             if self.schedule.tunes_next() and not isinstance(self.trainer, Tuner):
                 self._start_tuning()
+                inputs = self.train_inputs
             epoch, started = len(self.history) + 1, time.perf_counter()
-            loss = self.trainer.run_epoch(epoch, self.train_inputs, self.train_labels, progress=self.progress)
+            loss = self.trainer.run_epoch(epoch, inputs, self.train_labels, progress=self.progress)
             figures = {} if self.val_inputs is None else self._validate(self.val_inputs.all_features())
             # All processes must agree on the time, since it can end the run.
             seconds = round(float(self.team.stack(torch.tensor(time.perf_counter() - started)).max()), 3)

@@ -18,7 +18,7 @@ from cocge_pyg.utils.seeding import derive_seed, seeded
 from cocge_pyg.utils.storage import load_optimizer, optimizer_tensors, section
 
 _STEPS_BETWEEN_CHECKS = 50
-_PAIRS_IN_A_CHECK = 64
+_ROWS_IN_A_CHECK, _PAIRS_IN_A_CHECK = 8, 64
 
 
 class Trainer:
@@ -98,7 +98,7 @@ class Trainer:
         ids = self.model.seen_ids[:_PAIRS_IN_A_CHECK] if len(self.model.seen_ids) else features.new_zeros(1).long()
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*end_epoch")  # It is about to be called.
-            scores = self.model.eval()(features, ids)
+            scores = self.model.eval()(features[:_ROWS_IN_A_CHECK], ids)
         self.model.train()
         self._check_finite([scores.masked_fill(scores.isneginf(), 0).mul(0)], epoch)
 
