@@ -1,4 +1,4 @@
-"""The preset best on UT-Zappos, beside other methods on the same features, and without each of its parts."""
+"""The preset best on UT-Zappos, beside the preset fast, and the paper's methods on that preset's features."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -15,9 +15,8 @@ WORLDS: tuple[World, ...] = ("open", "closed")
 BEST = "best"
 ROWS: dict[str, dict[str, object]] = {
     BEST: {},
-    "best, with whitening": {"whiten": 640},
-    "cocge-plus": {"model": "cocge-plus"},
-    "cocge-plus, with the last layer alone": {"model": "cocge-plus", "pooled_layers": [12]},
+    "best, with prompts about shoes": {"prompts": {"state": "a photo of {} shoes.", "object": "a photo of {}."}},
+    "fast": {"preset": "fast"},
 }
 PAPERS = {"CompCos": {"model": "compcos"}, "the paper's Co-CGE": {"model": "cocge", "dropout_on": "primitives"}}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}
@@ -28,8 +27,8 @@ Figures = dict[tuple[str, World], Metrics]
 
 def configs(changes: dict[str, object]) -> dict[str, Config]:
     names = {"aliases": Config.create("ut-zappos").aliases}
-    rows = {name: Config.create("fast", **names | own | changes) for name, own in ROWS.items()}
-    view = {name: getattr(rows[BEST], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
+    rows = {name: Config.create(**{"preset": "best"} | names | own | changes) for name, own in ROWS.items()}
+    view = {name: getattr(rows["fast"], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
     papers = {name: own | view | PAPERS_BUDGET | changes for name, own in PAPERS.items()}
     return rows | {name: Config.create("ut-zappos", **settings) for name, settings in papers.items()}
 

@@ -11,7 +11,8 @@ from cocge_pyg.core.space import CompositionSpace
 
 # Even where every training pair is common, an unseen one must be able to win.
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.9
-_NEW_NAMES_SHARE = 0.03
+# An object's text matches photos more sharply than a state's, so a new one can have more without displacing others.
+_NEW_NAMES_SHARE, _NEW_OBJECTS_SHARE = 0.03, 0.1
 _LEAST_HEADROOM = math.log(9)
 _GAMMA_SHAPES, _LISTED_SHAPE = [2.0**power for power in range(-5, 7)], 0.25
 
@@ -65,17 +66,17 @@ def log_pair_prior(space: CompositionSpace, counts: Tensor, rho: Tensor, *, inde
 
 
 def smoothed_log_prior(
-    space: CompositionSpace, counts: Tensor, rho: Tensor, *, independent: bool, is_listed: bool
+    space: CompositionSpace, counts: Tensor, rho: Tensor, sides: tuple[int, int], *, independent: bool, is_listed: bool
 ) -> Tensor:
     """As :func:`log_pair_prior`, for any number of labels down to none, and for names that have no pair.
 
     A pair's count is taken to be Poisson around what independent names would give, times a gamma-distributed factor.
-    The result is the posterior mean, so counts matter as far as they prove a dependence. Those of a user's list,
-    with ``is_listed``, always do. Link prediction then divides the unseen pairs' part among them.
+    The result is the posterior mean, so counts matter as far as they prove a dependence. Those of a user's list, with
+    ``is_listed``, always do. Link prediction then divides the unseen pairs' part. ``sides`` number the two factors.
     """
     grid = rho.new_zeros(space.grid_size).index_copy_(0, space.seen_ids.to(rho.device), counts.to(rho)).view(rho.shape)
     by_state, by_object = grid.sum(dim=1), grid.sum(dim=0)
-    product = _name_shares(by_state)[:, None] * _name_shares(by_object)
+    product = _name_shares(by_state, sides[0])[:, None] * _name_shares(by_object, sides[1])
     expected, is_paired = product * grid.sum(), (by_state > 0)[:, None] & (by_object > 0)
     shape = _LISTED_SHAPE if is_listed else _gamma_shape(grid[is_paired], expected[is_paired])
     prior = (product * ((grid + shape) / (expected + shape)).where(is_paired, 1)).log_()
@@ -88,10 +89,10 @@ def smoothed_log_prior(
     return prior + odds.where(is_unseen, 0)
 
 
-def _name_shares(counts: Tensor) -> Tensor:
+def _name_shares(counts: Tensor, side: int) -> Tensor:
     """The names without a count divide half of Good and Turing's estimate, and at least an ordinary name's share."""
     total = counts.sum().clamp(min=1)
-    rest = ((counts == 1).sum() / total / 2).clamp(min=_NEW_NAMES_SHARE)
+    rest = ((counts == 1).sum() / total / 2).clamp(min=_NEW_OBJECTS_SHARE if side == 1 else _NEW_NAMES_SHARE)
     return torch.where(counts > 0, counts / total, rest / (counts == 0).sum())
 
 

@@ -33,7 +33,7 @@ from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, Positi
 logger = logging.getLogger(__name__)
 
 _GELU_DEVIATION = 0.6
-_PARTS, _LANGUAGE_PARTS = ("weight", "bias"), ("weight", "has_photos", "is_named")
+_PARTS, _LANGUAGE_PARTS = ("weight", "bias"), ("weight", "bias", "has_photos", "is_named")
 # Among few names a word has no near neighbour to learn from, and a tie only adds noise.
 _NAMES_FOR_A_FULL_TIE = 300
 # Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
@@ -221,7 +221,10 @@ class CoCGEPrior(CompositionModel):
 
     def _observe_language(self, features: Tensor | None, labels: Tensor) -> None:
         if features is not None:
-            self.centre.copy_(nn.functional.normalize(features[:, : len(self.centre)], dim=1).mean(dim=0))
+            images = nn.functional.normalize(features[:, : len(self.centre)], dim=1)
+            self.centre.copy_(centre := images.mean(dim=0))
+            for head in () if len(labels) or len(self.seen_ids) else self._language_heads():
+                head.guess_shares(images - centre)
         self.rows.fill_(max(1, len(labels)))
         shown, named = as_sets(self.space, labels), self.knowledge.named(self.space)
         for side, head in enumerate(self._language_heads()):
@@ -315,7 +318,7 @@ class CoCGEPrior(CompositionModel):
         rho = {sides: self.feasibility_between(*sides) if informed else pairs[sides].rho for sides in used}
         if self.from_language:
             is_listed = len(self.knowledge.listed(self.space)[0]) > 0
-            joints = {sides: pairs[sides].smoothed_log_prior(rho[sides], is_listed) for sides in used}
+            joints = {sides: pairs[sides].smoothed_log_prior(rho[sides], sides, is_listed) for sides in used}
         else:
             joints = {sides: pairs[sides].log_prior(rho[sides]) for sides in used}
         return PriorTree.of(joints, edges)

@@ -29,9 +29,9 @@ class PairPrior(nn.Module):
         independent = feasibility_is_neutral(self.space, self.rho)
         return log_pair_prior(self.space, self.counts, rho, independent=independent)
 
-    def smoothed_log_prior(self, rho: Tensor, is_listed: bool) -> Tensor:
+    def smoothed_log_prior(self, rho: Tensor, sides: tuple[int, int], is_listed: bool) -> Tensor:
         independent = feasibility_is_neutral(self.space, self.rho)
-        return smoothed_log_prior(self.space, self.counts, rho, independent=independent, is_listed=is_listed)
+        return smoothed_log_prior(self.space, self.counts, rho, sides, independent=independent, is_listed=is_listed)
 
     def dependence(self) -> float:
         """The two factors' mutual information, less Miller and Madow's estimate of what chance adds to it."""
