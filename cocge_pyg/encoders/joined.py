@@ -18,21 +18,21 @@ class JoinedBackbone(Backbone):
     def __init__(self, first: Backbone, extra: Backbone) -> None:
         own = extra.preprocessing
         extra.preprocessing = replace(first.preprocessing, mean=own.mean, std=own.std)
-        self._parts = first, extra
-        super().__init__(first.name, nn.ModuleList(self._parts), first.architecture, first.preprocessing)
+        self.parts = first, extra
+        super().__init__(first.name, nn.ModuleList(self.parts), first.architecture, first.preprocessing)
         self.extraction = first.extraction
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return torch.cat([part(pixels) for part in self._parts], dim=1)
+        return torch.cat([part(pixels) for part in self.parts], dim=1)
 
     def encode(self, inputs: Sequence[Path], *, progress: bool = False, team: Team = ALONE) -> Tensor:
-        return torch.cat([part.encode(inputs, progress=progress, team=team) for part in self._parts], dim=1)
+        return torch.cat([part.encode(inputs, progress=progress, team=team) for part in self.parts], dim=1)
 
     def weights(self, prefix: str = "") -> dict[str, Tensor]:
-        return self._parts[0].weights(f"{prefix}first.") | self._parts[1].weights(f"{prefix}extra.")
+        return self.parts[0].weights(f"{prefix}first.") | self.parts[1].weights(f"{prefix}extra.")
 
     def describe(self) -> Record:
-        return {"first": self._parts[0].describe(), "extra": self._parts[1].describe()}
+        return {"first": self.parts[0].describe(), "extra": self.parts[1].describe()}
 
     @classmethod
     def restore(cls, description: Record, weights: Mapping[str, Tensor]) -> "JoinedBackbone":

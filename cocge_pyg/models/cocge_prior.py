@@ -39,7 +39,7 @@ _NAMES_FOR_A_FULL_TIE = 300
 # Whitening helps to learn rare names. Few names have many images each, and then its cut costs accuracy.
 _NAMES_FOR_WHITENING, _WHITE_DIRECTIONS = 100, 640
 # A linear classifier has no dropout to keep it from the faint directions.
-_LINEAR_DAMPING = 10.0
+_DAMPING_FOR_EACH_DIRECTION = 0.02
 
 
 class _HalfGELU(nn.Module):
@@ -131,7 +131,7 @@ class CoCGEPrior(CompositionModel):
         texts, words = words, list(map(directions_from_mean, words, known))
         if whiten is None:
             whiten = _WHITE_DIRECTIONS if sum(map(len, known)) >= _NAMES_FOR_WHITENING else 0
-        whitening = partial(Whitening, damping=_LINEAR_DAMPING) if from_language else Whitening
+        whitening = partial(Whitening, damping=_DAMPING_FOR_EACH_DIRECTION * whiten) if from_language else Whitening
         self.whitening = whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
         self.from_language, self.penalty = from_language, penalty

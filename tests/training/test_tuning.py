@@ -110,8 +110,9 @@ def test_settings_that_leave_nothing_to_tune_are_refused(setting):
 
 
 @pytest.mark.parametrize(
-    ("settings", "added"), [({}, "extra_backbone"), ({"backbone": "facebook/dinov2-small"}, "tune_blocks")]
+    ("settings", "added"),
+    [({}, {"extra_backbone", "whiten"}), ({"backbone": "facebook/dinov2-small"}, {"tune_blocks"})],
 )
 def test_accurate_is_best_with_a_second_backbone_or_with_tuning(settings, added):
     best, accurate = (Config.create(name, **settings).to_dict() for name in ("best", "accurate"))
-    assert {name for name in best if best[name] != accurate[name]} == {"preset", added}
+    assert {name for name in best if best[name] != accurate[name]} == {"preset", *added}
