@@ -14,7 +14,8 @@ dependencies:
   - pytorch_scatter
   - pytorch_sparse
   - timm
-  - transformers
+  - transformers>=5.0
+  - huggingface_hub
   - sentencepiece
   - protobuf
   - safetensors
@@ -23,12 +24,12 @@ dependencies:
   - lazy-loader
   - numpy
   - pandas
-  - pillow
+  - pillow>=11.3
   - tifffile
   - psutil
   - pydantic
   - pyyaml
-  - filelock
+  - filelock>=4.0
   - tqdm
   - matplotlib-base
   - pytest

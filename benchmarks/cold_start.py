@@ -10,8 +10,6 @@ from pathlib import Path
 
 import psutil
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "serve_onnx.py"
-
 
 def measure(command: list[str]) -> dict[str, float]:
     """The processor's time is the steadier one on a busy machine. Windows does not report it."""
@@ -35,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     commands = {
         "predict": [sys.executable, "-m", "cocge_pyg", "predict", args.run, args.photo, "--device", "cpu"],
-        "exported": [args.python, str(EXAMPLE), args.export, args.photo],
+        "exported": [args.python, str(Path(args.export, "serve_onnx.py")), args.photo],
     }
     # They take turns, and the first round only brings the files into the system's cache.
     rounds = [{name: measure(command) for name, command in commands.items()} for _ in range(args.rounds + 1)][1:]

@@ -72,7 +72,7 @@ def prediction(size: Size, rows: int, epochs: int, rounds: int) -> Figures:
     world = Simulation.of(size, rows)
     pruned = world.trained(epochs)
     model, scanning = pruned.checkpoint.model, copy(pruned.checkpoint.model)
-    vars(scanning)["scorer"] = lambda features: model.scorer(features).__call__  # A plain function is scanned.
+    vars(scanning)["scorer"] = lambda features: partial(model.scorer(features))  # A plain function is scanned.
     plain = Predictor(replace(pruned.checkpoint, model=scanning), device="cpu")
     samples = world.validation()[0].split(1)
 

@@ -32,6 +32,8 @@ from .evaluation.new_labels import evaluate_labels as evaluate_labels
 from .evaluation.of_run import Evaluation as Evaluation
 from .evaluation.of_run import evaluate as evaluate
 from .evaluation.of_run import evaluate_model as evaluate_model
+from .evaluation.suggestion import Suggestions as Suggestions
+from .evaluation.suggestion import suggest as suggest
 from .evaluation.zero_shot import evaluate_zero_shot as evaluate_zero_shot
 from .inference.answers import Choice as Choice
 from .inference.answers import FactorChoice as FactorChoice
@@ -39,11 +41,14 @@ from .inference.answers import Match as Match
 from .inference.answers import Prediction as Prediction
 from .inference.export import export_onnx as export_onnx
 from .inference.predictor import Predictor as Predictor
+from .inference.records import Predictions as Predictions
+from .inference.reliability import Threshold as Threshold
 from .models import CoCGE as CoCGE
 from .nn import Execution as Execution
 from .nn import GCNEncoder as GCNEncoder
 from .report import write_report as write_report
 from .report.audit import write_audit as write_audit
+from .report.labelling import write_suggestions as write_suggestions
 from .store.checkpoint import Checkpoint as Checkpoint
 from .tasks.inspection import Inspection as Inspection
 from .tasks.inspection import inspect_data as inspect_data

@@ -13,10 +13,10 @@ from cocge_pyg.core.space import CompositionSpace
 from cocge_pyg.data.dataset import Dataset as Splits
 from cocge_pyg.data.dataset import Split
 from cocge_pyg.data.demo import draw_demo
-from cocge_pyg.data.images import load_image
 from cocge_pyg.data.sources import DataSource
 from cocge_pyg.evaluation.of_run import RunOnData
 from cocge_pyg.inference.answering import candidates_for
+from cocge_pyg.pixels.reading import load_image
 from cocge_pyg.tasks.inputs import check_images_exist, split_inputs
 from cocge_pyg.tasks.preparation import configured_encoder, read_words
 from cocge_pyg.tasks.reading import open_dataset

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
-from cocge_pyg.data.appearance import is_ordinary
+from cocge_pyg.pixels.appearance import is_ordinary
 from cocge_pyg.utils.storage import Record, unpack
 
 # Release 0.1 took the bias with the best harmonic mean, which values seen and unseen pairs alike.

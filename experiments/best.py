@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 from linear_baseline import LinearClassifiers
 from runner import World, all_trained, argument_parser, run_script, summary, write_table
@@ -13,7 +14,7 @@ from cocge_pyg.scripting import parse_assignments, read_log
 
 WORLDS: tuple[World, ...] = ("open", "closed")
 BEST = "best"
-ROWS: dict[str, dict[str, object]] = {
+ROWS: dict[str, dict[str, Any]] = {
     BEST: {},
     "best, with prompts about shoes": {"prompts": {"state": "a photo of {} shoes.", "object": "a photo of {}."}},
     "fast": {"preset": "fast"},
@@ -25,8 +26,8 @@ ZERO_SHOT = {"backbone": "google/siglip-base-patch16-224", "preprocessing": "bac
 Figures = dict[tuple[str, World], Metrics]
 
 
-def configs(changes: dict[str, object]) -> dict[str, Config]:
-    names = {"aliases": Config.create("ut-zappos").aliases}
+def configs(changes: dict[str, Any]) -> dict[str, Config]:
+    names: dict[str, Any] = {"aliases": Config.create("ut-zappos").aliases}
     rows = {name: Config.create(**{"preset": "best"} | names | own | changes) for name, own in ROWS.items()}
     view = {name: getattr(rows["fast"], name) for name in ("backbone", "preprocessing", "image_size", "pooled_layers")}
     papers = {name: own | view | PAPERS_BUDGET | changes for name, own in PAPERS.items()}

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 from bootstrap import Outcomes, interval, photos_of, resampled_aucs, resamples
@@ -15,7 +16,8 @@ from cocge_pyg.scripting import parse_assignments, read_log
 
 WORLDS: tuple[World, ...] = ("open", "closed")
 DEFAULTS = "the defaults"
-ROWS: dict[str, dict[str, object]] = {
+DEFAULT_SETTINGS: dict[str, Any] = {"preset": "best", "split_seed": 0}
+ROWS: dict[str, dict[str, Any]] = {
     DEFAULTS: {},
     "without the names' graph": {"sharing": 0},
     "without link prediction": {"link_prior": False},
@@ -60,7 +62,7 @@ def main() -> None:
     logging.getLogger("cocge_pyg.core.metrics").setLevel(logging.ERROR)
     table, of_defaults = [], dict[str, Tensor]()
     for name in dict.fromkeys([DEFAULTS, *args.rows]):
-        config = Config.create(**{"preset": "best", "split_seed": 0} | ROWS[name] | parse_assignments(args.set))
+        config = Config.create(**DEFAULT_SETTINGS | ROWS[name] | parse_assignments(args.set))
         runs = all_trained(args.data, [config.updated(seed=seed) for seed in args.seeds], args)
         results = [figures(run, args.split) for run in runs]
         line: dict[str, object] = {"model": name, "seeds": len(runs)}

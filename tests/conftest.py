@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 
 from cocge_pyg import train
@@ -16,6 +17,7 @@ from tests.helpers import quick_config
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
+os.environ["HF_HUB_OFFLINE"], constants.HF_HUB_OFFLINE = "1", True  # The client has read its variable already.
 if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core.
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -25,7 +27,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core.
 def _private_and_offline(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COCGE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("HF_HUB_OFFLINE", "1")
         yield
 
 

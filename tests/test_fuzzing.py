@@ -17,7 +17,7 @@ from cocge_pyg.captioning import CaptionConfig
 from cocge_pyg.captioning.data import read_captions
 from cocge_pyg.cli.train import config_from
 from cocge_pyg.data.benchmark import read_pairs
-from cocge_pyg.data.label_tables import read_label_file
+from cocge_pyg.data.sources import read_labels
 from cocge_pyg.data.words.lookup import word_vectors
 from cocge_pyg.models import list_models, model_options
 
@@ -44,7 +44,7 @@ def words(path):
 
 
 PARSERS = {
-    "labels.csv": ("\n".join(["image,state,object", *ROWS]).encode(), lambda path: read_label_file(path).dataset(0)),
+    "labels.csv": ("\n".join(["image,state,object", *ROWS]).encode(), lambda path: read_labels(path).dataset(0)),
     "pairs.txt": (b"red dog\nblue cat\n", read_pairs),
     "words.txt": (b"2 2\nred 1 2\ndog 3 4\n", words),
     "words.txt.gz": (gzip.compress(b"red 1 2\ndog 3 4\n", mtime=0), words),

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cocge_pyg.data.columns import Row
 from cocge_pyg.data.problems import Problem
-from cocge_pyg.data.tables import Table
+from cocge_pyg.data.sheet import Row, Table
 from cocge_pyg.errors import CocgeError
 
 

@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cocge_pyg.captioning.annotations import annotation_rows
+from cocge_pyg.captioning.tables import is_json_records, read_tables
 from cocge_pyg.captioning.tokens import Words, split_caption
-from cocge_pyg.data.columns import column_key
 from cocge_pyg.data.copies import copies_across_splits, joined_keys
 from cocge_pyg.data.dataset import SPLITS
-from cocge_pyg.data.folders import read_tables, tables_in
-from cocge_pyg.data.labels import empty_cells, group_name, split_name, unknown_split
+from cocge_pyg.data.folders import tables_in
+from cocge_pyg.data.given_splits import split_name
+from cocge_pyg.data.labels import empty_cells, group_name, unknown_split
 from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.photos import copy_keys, photos_of
 from cocge_pyg.data.problems import Problem, describe_left_out, refuse, unreadable_images, warn
-from cocge_pyg.data.tables import Table, is_json_records, parse_json
+from cocge_pyg.data.sheet import Table, column_key
+from cocge_pyg.data.tables import parse_json
 from cocge_pyg.data.text import clean_name, read_text
 from cocge_pyg.errors import CocgeError, unknown
 
@@ -117,7 +119,7 @@ def _table(path: Path, root: Path, columns: Sequence[str]) -> Table:
         raise CocgeError(f"{path} holds no captions.csv or metadata.jsonl. Give the file of captions itself.")
     if tables[0] != path and tables[0].suffix == ".json":
         return _table(tables[0], root, columns)
-    return read_tables(root, tables, _wanted(columns), max(2, len(columns)), prose=True)
+    return read_tables(root, tables, _wanted(columns), max(2, len(columns)))
 
 
 def _wanted(columns: Sequence[str]) -> list[str]:

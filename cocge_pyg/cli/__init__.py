@@ -21,6 +21,7 @@ from cocge_pyg.cli import (
     report,
     retrieve,
     score,
+    suggest,
     train,
     zero_shot,
 )
@@ -36,6 +37,7 @@ _COMMANDS = (
     evaluate,
     compare,
     predict,
+    suggest,
     retrieve,
     feasibility,
     report,

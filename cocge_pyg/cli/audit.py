@@ -11,7 +11,7 @@ _LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", type=Path, help="labels, in any form that train takes")
+    flags.add_labels(parser)
     parser.add_argument(
         "--out",
         type=Path,
@@ -20,9 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="where audit.csv and audit.html go (default: audit)",
     )
     parser.add_argument("--photos", type=int, default=200, metavar="N", help="rows on the page (default: 200)")
-    flags.add(
-        parser, "columns", "input", "factors", "partial", "separator", "images", "skip_bad_rows", "backbone", "features"
-    )
+    flags.add(parser, "backbone", "features")
     flags.add_settings(parser)
     flags.add(parser, "seed", "device")
 
@@ -31,7 +29,8 @@ def run(args: argparse.Namespace) -> None:
     from cocge_pyg.evaluation.audit import SURE, audit_labels, count_sure
     from cocge_pyg.report.audit import audit_files, write_audit
 
-    audit_files(args.out, args.data, args.photos)
+    for source in args.data if isinstance(args.data, list) else [args.data]:
+        audit_files(args.out, source, args.photos)
     audit = audit_labels(args.data, config_from(args), progress=wants_progress())
     table, page = write_audit(audit, args.out, photos=args.photos)
     doubted = audit.contradicted

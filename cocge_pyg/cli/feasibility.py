@@ -5,7 +5,7 @@ import json
 import logging
 
 from cocge_pyg.cli import flags
-from cocge_pyg.cli.output import factor_columns, one_line, show, show_table
+from cocge_pyg.cli.output import one_line, show, show_table
 from cocge_pyg.cli.predict import add_predictor_arguments, load_predictor
 from cocge_pyg.utils.tables import csv_text
 
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cocge_pyg.core.links import feasibility_is_neutral
+    from cocge_pyg.inference.records import factor_columns
 
     predictor = load_predictor(args)
     factors = [name.strip() for name in args.between.split(",")] if args.between else predictor.factors[:2]

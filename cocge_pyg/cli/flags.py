@@ -1,7 +1,7 @@
 """Arguments that several commands share, so that each means the same everywhere."""
 
 import re
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import Action, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import NoneType
@@ -52,6 +52,17 @@ def add_import(parser: ArgumentParser) -> None:
         metavar="CODE",
         help="a .py file or a module that registers a model or an encoder of your own; repeatable",
     )
+
+
+class _OneOrList(Action):
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None) -> None:
+        setattr(namespace, self.dest, values[0] if len(values) == 1 else values)
+
+
+def add_labels(parser: ArgumentParser) -> None:
+    text = "a table (CSV, JSON Lines, Parquet, xlsx), label folders or a benchmark; then any tables that correct it"
+    parser.add_argument("data", metavar="DATA", type=Path, nargs="+", action=_OneOrList, help=text)
+    add(parser, "columns", "input", "factors", "partial", "separator", "layout", "images", "skip_bad_rows")
 
 
 def add_images(parser: ArgumentParser) -> None:

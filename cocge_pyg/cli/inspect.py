@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from cocge_pyg.cli import flags
 from cocge_pyg.cli.output import one_line, show, show_table
 from cocge_pyg.cli.train import add_data_arguments, config_from
-from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.errors import CocgeError
 
 if TYPE_CHECKING:
     from cocge_pyg.tasks.inspection import Inspection
@@ -58,14 +58,11 @@ def _show_names(found: "Inspection") -> None:
 
     assert found.dataset is not None
     show(f"{found.counts.total():,} images with {len(found.counts):,} different labels.\n")
-    for side, factor in enumerate(found.factors):
-        cells = [names_in(label[side], found.dataset.separator) for label in found.counts.elements()]
-        counts, sizes = (
-            Counter(name for names in cells for name in names),
-            Counter(min(len(names), 2) for names in cells),
+    for side, line in enumerate(found.dataset.describe_names()):
+        sizes = Counter(
+            min(len(names_in(label[side], found.dataset.separator)), 2) for label in found.counts.elements()
         )
-        show(f"{one_line(factor)}: {len(counts):,} names; {sizes[0]:,} images have none, and {sizes[2]:,} several.")
-        show("  " + one_line(listing((f"{name} ({count:,})" for name, count in counts.most_common()), _GRID_STATES)))
+        show(f"{one_line(line)} {sizes[0]:,} images have none, and {sizes[2]:,} several.")
 
 
 def _show_grid(found: "Inspection") -> None:

@@ -111,11 +111,5 @@ def show_table(rows: Sequence[Sequence[object]]) -> None:
     show("\n".join("  ".join(map(str.rjust, row, widths)) for row in cells))
 
 
-def factor_columns(factors: Sequence[str]) -> list[str]:
-    """The factors' names, kept apart from those of the other columns."""
-    taken = {"image", "status", "choice", "probability", "seen", "feasibility", "error", "off_topic"}
-    return [f"{factor}_label" if factor in taken else factor for factor in factors]
-
-
 def wants_progress() -> bool:
     return sys.stderr.isatty()

@@ -28,13 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, *, words: bool = True) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        type=Path,
-        help="a table (CSV, JSON Lines, Parquet, xlsx), a folder of state_object folders, or a benchmark",
-    )
-    flags.add(parser, "columns", "input", "factors", "partial", "separator", "images", "skip_bad_rows", "split_from")
+    flags.add_labels(parser)
+    flags.add(parser, "split_from")
     parser.add_argument(
         "--preset",
         help="best (default for own labels), fast, accurate, none, or the paper's: ut-zappos, mit-states, cgqa",

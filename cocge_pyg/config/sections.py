@@ -53,6 +53,8 @@ class Section(BaseModel):
     @field_validator("*", mode="plain")
     @classmethod
     def _as_typed(cls, value: object, info: ValidationInfo) -> Any:
+        if info.field_name == "separator" and isinstance(value, str) and value not in ("", "none", "null"):
+            return value  # Its spaces count.
         return coerce(name := str(info.field_name), value, annotations(cls)[name])
 
 
@@ -107,6 +109,12 @@ class LabelSettings(Section):
     partial: bool = _setting(False, "An empty cell is [a label that is not known](more-labels.md#gaps).", flag="")
     separator: str | None = _setting(
         None, "What joins [several true names](more-labels.md#several-true-names) in one cell.", flag="TEXT"
+    )
+    layout: str | None = _setting(
+        None,
+        "How [label folders](labels.md#folders) are named, such as `{split}/{object}___{state}`.",
+        flag="PATTERN",
+        changes="always",
     )
     images: str | None = _setting(
         None,

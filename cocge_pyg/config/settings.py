@@ -149,6 +149,8 @@ class Config(
             | by_model.get(f"{model}/{base.world}", {})
             | (language if _starts_from_language(base, settings) else {})
         )
+        if base.world == "closed":  # Its listed pairs are known to occur.
+            base = base.updated(hard_mask=False)
         base._preset = preset
         base._left_to_defaults = left_to_defaults
         base._given = {}
@@ -222,7 +224,8 @@ class Config(
         return tuple(wanted_columns(self.columns, self.label_form())[0][1:-2])
 
     def label_form(self) -> LabelForm:
-        return LabelForm(self.factors, self.partial, self.separator, self.input, self.features)
+        known = frozenset(name.casefold() for row in self.vocabulary for name in row[:-1])
+        return LabelForm(self.factors, self.partial, self.separator, self.input, self.features, self.layout, known)
 
     def execution(self, team: Team = ALONE) -> Execution:
         return Execution(

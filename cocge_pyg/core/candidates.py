@@ -88,7 +88,8 @@ class Candidates:
     @cached_property
     def seen(self) -> Tensor:
         """The ascending ids of the seen ones."""
-        return self.space.seen_ids[self.has(self.space.seen_ids)]
+        ids: Tensor = self.space.seen_ids
+        return ids[self.has(ids)]
 
     @cached_property
     def unseen(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Labelled images in three splits, whatever they were read from."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from cocge_pyg.utils.choices import NOUNS, InputKind, World
 
 SPLITS = ("train", "val", "test")
 FACTORS = ("state", "object")
+_NAMES_SHOWN = 16
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,15 @@ class Dataset:
     def unseen_pairs(self, name: str) -> list[Pair]:
         """The pairs that the split ``name`` lists and that training lacks."""
         return sorted(set(self.split(name).pairs) - set(self.seen_pairs))
+
+    def describe_names(self) -> list[str]:
+        """A line for each factor, with its commonest names and their numbers of rows."""
+        lines, labels = [], [label for label, _ in self.rows().values()]
+        for side, factor in enumerate(self.factors):
+            counts = Counter(name for label in labels for name in names_in(label[side], self.separator))
+            names = listing((f"{name} ({count:,})" for name, count in counts.most_common()), _NAMES_SHOWN)
+            lines.append(f"{factor} has {len(counts):,} names: {names}.")
+        return lines
 
     def describe_splits(self) -> list[str]:
         pair = "pair" if len(self.factors) == 2 else "combination"

@@ -6,26 +6,27 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cocge_pyg.data.columns import TITLE_ROWS, Row, column_key, column_places, header_fit
+from cocge_pyg.data.images import IMAGE_SUFFIX
 from cocge_pyg.data.problems import Problem
+from cocge_pyg.data.sheet import TITLE_ROWS, Sheet, column_key, column_places, header_fit
 from cocge_pyg.data.text import read_text
 from cocge_pyg.errors import CocgeError
 
 _SEPARATORS = ",;\t|"
-_IMAGE_NAME = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])\b", re.IGNORECASE)
 
 
-def delimited_rows(
+def read_delimited(
     text: str, path: Path, wanted: Sequence[str], needed: int, *, prose: bool = False, gaps: bool = False
-) -> tuple[list[Row], list[Problem]]:
+) -> Sheet:
     """The rows of the file ``path``, whose content is ``text``, and the problems of the other rows.
 
     A cell with a line break and a separator is taken for a stray quote; in ``prose``, only if it also names an image.
     A stray quote swallows rows that nobody could list, so it cannot be skipped.
     With ``gaps``, an empty cell is no error, so only the number of its cells can show that a row has shifted.
     """
-    separator, header_line, header = _find_header(text, wanted[:needed], path)
-    places = column_places(header, wanted, needed, f"{path}, line {header_line}")
+    separator, header_line, names = _find_header(text, wanted[:needed], path)
+    header = list(map(column_key, names))
+    places = column_places(header, wanted, 0, f"{path}, line {header_line}")
     body, last_problems = [], []
     try:
         for line, cells in _rows(text, separator):
@@ -54,8 +55,8 @@ def delimited_rows(
             cure = f"Keep the {separator!r} of each empty cell, so that it is clear which label is not known."
             problems.append(Problem(where, finding, cure, "rows have too few cells"))
         else:
-            rows.append(Row(where, values))
-    return rows, problems + last_problems
+            rows.append((where, cells))
+    return Sheet.of(f"{path}, line {header_line}", names, rows, problems + last_problems)
 
 
 def read_grid(path: Path) -> list[tuple[int, list[str]]]:
@@ -78,25 +79,27 @@ def _swallows_rows(cell: str, separator: str, *, is_used: bool) -> bool:
 def _starts_row(lines: str, separator: str) -> bool:
     """Whether a whole cell of these lines is an image's path."""
     cells = (cell.strip() for line in lines.split("\n") if separator in line for cell in line.split(separator))
-    return any((found := _IMAGE_NAME.search(cell)) and found.end() == len(cell) for cell in cells)
+    return any((found := IMAGE_SUFFIX.search(cell)) and found.end() == len(cell) for cell in cells)
 
 
 def _find_header(text: str, needed: Sequence[str], path: Path) -> tuple[str, int, list[str]]:
     """The separator, line and names of the first row that fits best."""
     found = []
     for number, line in enumerate(text.split("\n", TITLE_ROWS)[:TITLE_ROWS], start=1):
-        for separator in _SEPARATORS:
+        for separator in f"{_SEPARATORS} ":
             try:
-                found += [
-                    (separator, number, list(map(column_key, cells)))
-                    for _, cells in _rows(line, separator)
-                    if any(cells)
-                ]
+                found += [(separator, number, cells) for _, cells in _rows(line, separator) if any(cells)]
             except _BadQuoteError:
                 continue
     if not found:
         raise CocgeError(f"{path} is empty. Write the columns {','.join(needed)}, and a row for each image.")
-    return max(found, key=lambda row: header_fit(row[2], needed))
+
+    def fit(row: tuple[str, int, list[str]]) -> tuple[int, int, bool]:
+        """Any title has spaces, so they part the columns only if nothing else finds them all."""
+        count, width = header_fit(list(map(column_key, row[2])), needed)
+        return (count, width, True) if row[0] != " " else (count * (count == len(needed)), 0, False)
+
+    return max(found, key=fit)
 
 
 class _BadQuoteError(Exception):

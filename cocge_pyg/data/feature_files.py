@@ -9,10 +9,10 @@ import pandas
 import safetensors.torch
 from torch import Tensor
 
-from cocge_pyg.data.columns import column_key, column_places
 from cocge_pyg.data.dataset import Dataset
 from cocge_pyg.data.digests import content_digest
 from cocge_pyg.data.photos import Photo
+from cocge_pyg.data.sheet import column_key, column_places
 from cocge_pyg.data.torch_files import with_feature_file
 from cocge_pyg.errors import CocgeError, listing, reason
 from cocge_pyg.utils.arrays import training_matrix

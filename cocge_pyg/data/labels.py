@@ -1,6 +1,7 @@
 """People's own labels: one entry an image, checked as a whole so that every problem shows at once."""
 
 import logging
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -18,6 +19,7 @@ from cocge_pyg.data.copies import joined_keys
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.digests import content_digest
 from cocge_pyg.data.feature_files import contents_of, rows_of, with_rows
+from cocge_pyg.data.given_splits import named_splits, splits_by_place
 from cocge_pyg.data.paths import FileFinder, plain_path
 from cocge_pyg.data.photos import Photo, copy_keys, photos_of
 from cocge_pyg.data.problems import Problem, refuse, unreadable_images
@@ -27,17 +29,10 @@ from cocge_pyg.errors import listing
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_NAMES = {"training": "train", "testing": "test"}
-_SPLIT_NAMES |= dict.fromkeys(("valid", "validation", "validate", "dev"), "val")
+_MOST_COMBINATIONS = 1000
 # Spacing, dashes and apostrophes; and the ".0" that pandas gives whole numbers in a column with gaps.
 _SPACING = re.compile(r"(?<!\d)[\s._\u2010-\u2015-]+(?!\d)|['`\u2018\u2019\u02bc]|(?<=\d)\.0+$")
 _NO_GROUP = {"-", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
-
-
-def split_name(text: str) -> str:
-    """``Validation`` -> ``val``. Text that names no split stays as it is."""
-    name = unicodedata.normalize("NFKC", text).lower().rstrip(".")
-    return name if name in SPLITS else _SPLIT_NAMES.get(name, text)
 
 
 def group_name(text: str) -> str:
@@ -57,13 +52,14 @@ def empty_cells(where: str, columns: Iterable[str], *, may_be_gap: bool = False)
 
 @dataclass(frozen=True)
 class Entry:
-    """``where`` names its place in errors. An empty ``split`` or ``group`` is none."""
+    """``where`` names its place in errors. An empty ``split`` or ``group`` is none. A later ``table`` corrects."""
 
     where: str
     image: str
     pair: Pair
     split: str = ""
     group: str = ""
+    table: int = 0
 
 
 @dataclass(frozen=True)
@@ -77,6 +73,7 @@ class Labels:
         left_out: The problems whose rows have been skipped.
         features: ``[N, F]``, for all rows as they were read, if those are the inputs.
         form: What is labelled, and whether a cell may be empty or hold several names.
+        has_table: Whether tables gave them. The images' folders may then give the split.
         refused: The rows that are a problem for their gaps. Once mended, they will show their other names.
     """
 
@@ -89,6 +86,7 @@ class Labels:
     features: Tensor | None = None
     form: LabelForm = PLAIN
     refused: Sequence[Entry] = ()
+    has_table: bool = False
 
     @property
     def paths(self) -> list[Path]:
@@ -138,11 +136,11 @@ class Labels:
             as_written: Neither merge labels that differ in letter case, nor look for repeated rows.
             search: Find images anywhere in the image folder, by name or stem.
         """
-        problems, entries, finder = list(self.problems), [], FileFinder(self.image_folder, search=search)
-        refused = []
+        problems, finder = [p for p in self.problems if not p.is_harmless], FileFinder(self.image_folder, search=search)
+        entries, refused = [], []
         are_files = self.form.input == "image"
         found = finder.find_all(entry.image for entry in self.entries) if are_files else {}
-        for entry in self.entries:
+        for entry in self.entries if as_written else self._corrected(found):
             cells = entry.pair if as_written else tuple(map(self._tidy, entry.pair))
             gaps = [factor for factor, cell in zip(self.factors, cells, strict=True) if not clean_name(cell)]
             may_be_gap = bool(entry.image) and len(gaps) < len(cells)
@@ -150,17 +148,23 @@ class Labels:
                 problems.append(
                     empty_cells(entry.where, [self.form.input] * (not entry.image) + gaps, may_be_gap=may_be_gap)
                 )
-                refused.append(replace(entry, pair=cells, split=split_name(entry.split)))
+                refused.append(replace(entry, pair=cells))
+            elif (count := math.prod(len(self.names(entry, side)) for side in range(len(cells)))) > _MOST_COMBINATIONS:
+                cure = f"Keep its main names, with at most {_MOST_COMBINATIONS:,} combinations."
+                problems.append(
+                    Problem(entry.where, f"it has {count:,} combinations", cure, "rows have too many names")
+                )
             elif len(files := found.get(entry.image, [entry.image])) != 1:
                 problems.append(finder.problem(entry.where, entry.image, files))
             else:
-                entries.append(Entry(entry.where, files[0], cells, split_name(entry.split), group_name(entry.group)))
+                entries.append(Entry(entry.where, files[0], cells, entry.split, group_name(entry.group)))
         if not (from_program or as_written):
             entries = _without_repeats(self._respelled(entries), self.image_folder if are_files else None, problems)
         if not entries and not problems:
             problems.append(Problem(str(self.source), "it has no labelled images", "Add some.", skippable=False))
         entries.sort(key=lambda entry: entry.image)
-        return replace(self, entries=entries, problems=problems, refused=refused)
+        left_out = [problem for problem in self.problems if problem.is_harmless]
+        return replace(self, entries=entries, problems=problems, refused=refused, left_out=left_out)
 
     def decoded(self) -> "Labels":
         """With a problem for each image that cannot be read."""
@@ -180,8 +184,11 @@ class Labels:
         return replace(self, entries=entries, problems=problems, left_out=[*self.left_out, *skipped], refused=())
 
     def with_known_splits(self, kept: Mapping[str, str]) -> "Labels":
-        """If some rows give a split, all must; but beside an earlier run's ``kept`` splits, a cell may be empty."""
-        allowed = (*SPLITS, "") if kept or not any(entry.split for entry in self.entries) else SPLITS
+        """If some rows say train, all must give a split, unless an earlier run's splits are ``kept``."""
+        given = {entry.split for entry in self.entries} - {""}
+        if given and "train" not in given and not kept:  # Only the held-out rows are marked.
+            self = replace(self, entries=[replace(entry, split=entry.split or "train") for entry in self.entries])
+        allowed = (*SPLITS, "") if kept or not given else SPLITS
         entries = [entry for entry in self.entries if entry.split in allowed]
         problems = [unknown_split(entry.where, entry.split) for entry in self.entries if entry.split not in allowed]
         problems += _straddling_groups(entries)
@@ -278,6 +285,24 @@ class Labels:
             contents={image: photo for image, photo in zip(images, self.contents, strict=True) if photo.digest},
         )
         return dataset if self.features is None else with_rows(dataset, self.features)
+
+    def _corrected(self, found: Mapping[str, list[str]]) -> list[Entry]:
+        """Each image's rows in the last table that has it, with the splits that cells or folders give."""
+        entries, files = list(self.entries), {written: files[0] for written, files in found.items() if len(files) == 1}
+        if any(entry.table for entry in entries):
+            keys = [plain_path(self.image_folder / files[e.image]) if e.image in files else e.image for e in entries]
+            first, last = dict(zip(keys[::-1], entries[::-1], strict=True)), dict(zip(keys, entries, strict=True))
+            entries = [
+                replace(e, image=first[key].image, split=e.split or first[key].split, group=e.group or first[key].group)
+                for key, e in zip(keys, entries, strict=True)
+                if e.table == last[key].table
+            ]
+        if any(splits := named_splits([entry.split for entry in entries])):
+            homes = {entry.group: split for entry, split in zip(entries, splits, strict=True) if entry.group and split}
+            splits = [s or homes.get(e.group, "train" * bool(e.table)) for e, s in zip(entries, splits, strict=True)]
+        elif files and self.has_table:
+            splits = splits_by_place([files.get(entry.image, entry.image) for entry in entries])
+        return [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
 
     def _tidy(self, cell: str) -> str:
         separator = self.form.separator

@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from cocge_pyg.data.images import find_images
+from cocge_pyg.data.images import IMAGE_SUFFIX, find_images
 from cocge_pyg.data.problems import Problem
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.errors import CocgeError, listing
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio's
-_EXTENSION = re.compile(r"\.(jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])$")
+_EXTENSION = re.compile(f"{IMAGE_SUFFIX.pattern}$")
 
 
 class FileFinder:
@@ -91,18 +91,20 @@ class FileFinder:
         """The path's parts, and the files of its name that agree with most of its folders."""
         for parts in _readings(written):
             for name in parts[-1], _EXTENSION.sub("", parts[-1]):
-                for start in range(len(parts)):
-                    if files := self._endings.get((*parts[start:-1], name)):
+                for folders in *(parts[start:-1] for start in range(len(parts))), ["/"]:
+                    if files := self._endings.get((*folders, name)):
                         return parts, files
         return [], []
 
     @cached_property
     def _endings(self) -> dict[tuple[str, ...], list[str]]:
         """The images by every ending of their paths, with and without the extension."""
-        endings = defaultdict(list)
+        endings = defaultdict[tuple[str, ...], list[str]](list)
         for path in find_images(self.folder):
             file = path.relative_to(self.folder).as_posix()
             *folders, name = map(_folded, file.split("/"))
+            if (uploaded := re.sub(r"[^-\w.]", "", name.replace(" ", "_"))) != name:  # As a web server renames it.
+                endings["/", uploaded].append(file)
             for start in range(len(folders) + 1):
                 endings[*folders[start:], name].append(file)
                 endings[*folders[start:], name.rpartition(".")[0]].append(file)

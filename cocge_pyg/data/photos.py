@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 from cocge_pyg.data.digests import file_digest
-from cocge_pyg.data.images import load_image
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.pixels.reading import load_image
 
 _LUMA_SIDE, _CHROMA_SIDE = 12, 4
 _LUMA = _LUMA_SIDE**2

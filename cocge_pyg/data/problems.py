@@ -24,6 +24,7 @@ class Problem:
         cause: What follows a count when the fault recurs, such as "rows lack a value".
         skippable: Whether leaving out its row mends it.
         image: The image that must then go too, because another row names it.
+        is_harmless: Whether what it leaves out is plainly no labels, so that it only needs to be named.
     """
 
     where: str
@@ -32,6 +33,7 @@ class Problem:
     cause: str = "problems"
     skippable: bool = True
     image: str | None = None
+    is_harmless: bool = False
 
     def __str__(self) -> str:
         return f"{self.where}: {self.finding}. {self.cure}".rstrip()
@@ -59,7 +61,8 @@ def _examples(problems: Sequence[Problem]) -> str:
 
 def refuse(problems: Sequence[Problem]) -> None:
     """Raise one error for all of them, if there are any."""
-    if not problems:
+    warn(describe_left_out(problem for problem in problems if problem.is_harmless))
+    if not (problems := [problem for problem in problems if not problem.is_harmless]):
         return
     lines = summarise(problems)
     if (more := len(lines) - _CAUSES_IN_AN_ERROR) > 0:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from cocge_pyg.data.benchmark import looks_like_benchmark, read_benchmark
 from cocge_pyg.data.cells import PLAIN, LabelForm
 from cocge_pyg.data.dataset import SPLITS, Dataset
-from cocge_pyg.data.folders import read_evident_label_folders, tables_in
-from cocge_pyg.data.label_tables import read_label_file, read_label_files, read_label_frame
+from cocge_pyg.data.folders import read_label_folders, tables_in
+from cocge_pyg.data.label_tables import read_label_tables, wanted_columns
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.problems import describe_left_out, refuse, warn
 from cocge_pyg.errors import CocgeError
@@ -17,7 +17,7 @@ from cocge_pyg.errors import CocgeError
 if TYPE_CHECKING:
     import pandas
 
-DataSource: TypeAlias = Union[str, Path, Dataset, "pandas.DataFrame"]
+DataSource: TypeAlias = Union[str, Path, Dataset, "pandas.DataFrame", Sequence[Union[str, Path, "pandas.DataFrame"]]]
 
 
 def is_benchmark(data: DataSource) -> bool:
@@ -38,6 +38,7 @@ def load_labels(
 
     Args:
         data: A table or a pandas frame, a folder with a table or with labelled folders, or a benchmark's folder.
+            In a list of tables, a later row corrects an earlier table's.
         columns: The table's names for the image, the two labels and, if it has them, the split and the group.
         images: The folder in which to find the table's images, by name or stem.
         skip_bad_rows: Log the rows and images that cannot be used and leave them out, in place of an error.
@@ -58,30 +59,33 @@ def read_labels(
     folder = None if images is None else Path(images).expanduser()
     if isinstance(data, Dataset):
         return _labels_of(data)
-    if not isinstance(data, str | Path):
-        if not hasattr(data, "isna"):
-            raise CocgeError(f"The data is a {type(data).__name__}. Give a path or a pandas frame.")
-        return read_label_frame(data, columns, folder, form)
-    path = Path(data)
-    if not path.exists():
-        raise CocgeError(f"{path} is missing. Give a table of labels, or a folder.")
+    given: list[Any] = list(data) if isinstance(data, list | tuple) and data else [data]
+    path, *others = tables = [Path(part) if isinstance(part, str) else part for part in given]
+    for part in tables:
+        if isinstance(part, Path) and not part.exists():
+            raise CocgeError(f"{part} is missing. Give a table of labels, or a folder.")
+    if not isinstance(path, Path) or not (path.is_dir() or is_benchmark(path)):
+        if form.layout:
+            raise CocgeError("--layout says how folders are named. Give the folder, or leave it out.")
+        return read_label_tables(tables, columns, folder, form)
+    if others:
+        return read_label_tables(others, columns, folder, form, earlier=read_labels(path, columns, images, form))
     if is_benchmark(path):
         require_plain(path, form)
         return _labels_of(read_benchmark(path, images=folder, new_names=True))
-    if not path.is_dir():
-        return read_label_file(path, columns, folder, form)
-    if tables := tables_in(path, "labels"):
-        return read_label_files(path, tables, columns, folder, form)
+    if not form.layout and (tables := tables_in(path, "labels")):
+        return read_label_tables(tables, columns, folder, form, root=path)
     if folder is not None:
         raise CocgeError(f"{path} holds no labels.csv whose images --images could find. Give the table itself.")
-    require_plain(path, form)
-    return read_evident_label_folders(path, columns)
+    require_plain(path, replace(form, factors=(), layout=None) if form.layout or len(form.factors) == 2 else form)
+    return read_label_folders(path, wanted_columns(columns, form)[0][1:-2], form)
 
 
 def require_plain(folder: Path, form: LabelForm) -> None:
     if replace(form, features=None) != PLAIN:
         raise CocgeError(
-            f"{folder} holds no table of labels. Give one, or leave out --input, --factors, --partial and --separator."
+            f"{folder} holds no table of labels. Give one, or leave out --input, --factors, --partial, --separator "
+            "and --layout."
         )
 
 

@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -42,10 +42,20 @@ def engine(backbone: "Backbone") -> Callable[[Tensor], Tensor]:
     @torch.no_grad()
     def run(pixels: Tensor) -> Tensor:
         parts = pixels.split(_CPU_BATCH_SIZE) if on_cpu else [pixels.to(backbone.device)]
-        with kernels:
+        with kernels, _without_tf32():
             return torch.cat([backbone(part) for part in parts]).cpu()
 
     return run
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """By default, cuDNN rounds a convolution's inputs to 10 bits on newer cards. The cache is shared with the CPU."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 class QuickKernels(QuickLinear):

@@ -41,7 +41,7 @@ def integer_weights(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """``[K, N]`` -> int8 ``[K, N]`` and each column's scale ``[N]``.
 
     Processors without VNNI add the products of two neighbouring rows in 16 bits. Keeping each such pair of weights
-    within 128 rules out an overflow, so that all processors give the same sums.
+    within 128 rules out an overflow.
     """
     pairs = weights[0:-1:2] + weights[1::2]
     largest = np.abs(np.concatenate([weights, pairs])).max(axis=0)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.hub import known_failure
 from cocge_pyg.utils.storage import Record
 

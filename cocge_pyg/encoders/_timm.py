@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders._pretrained import Pretrained, check_layers, checked_arguments, download_failed, mean_position
 from cocge_pyg.errors import CocgeError, reason
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.hub import known_failure
 from cocge_pyg.utils.storage import Record
 

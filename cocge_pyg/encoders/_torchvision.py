@@ -2,9 +2,9 @@
 
 from torch import nn
 
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders._pretrained import Pretrained, checked_arguments, download_failed
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.storage import Record
 
 

@@ -4,16 +4,15 @@ import inspect
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders._pretrained import Pretrained, check_layers, download_failed, mean_position
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.hub import complete_model, quiet_transformers
 from cocge_pyg.utils.storage import Record, fingerprint
 
@@ -65,12 +64,10 @@ class ImageEncoder(nn.Module):
 
 
 def hub_weights(model: Any) -> dict[str, Tensor]:
-    """From its release 5 on, the library renames weights as it loads them."""
-    state: dict[str, Tensor] = model.state_dict()
-    if find_spec("transformers.core_model_loading"):
-        from transformers.core_model_loading import revert_weight_conversion
+    """The library renames weights as it loads them."""
+    from transformers.core_model_loading import revert_weight_conversion
 
-        state = revert_weight_conversion(model, state)
+    state: dict[str, Tensor] = revert_weight_conversion(model, model.state_dict())
     return state
 
 

@@ -9,13 +9,14 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor, nn
 
-from cocge_pyg.data.images import ImageSource, each_image
-from cocge_pyg.data.views import Preprocessing
+from cocge_pyg.data.images import each_image
 from cocge_pyg.encoders import _timm, _torchvision, _transformers
 from cocge_pyg.encoders._pretrained import Pretrained
-from cocge_pyg.encoders.base import Encoder
+from cocge_pyg.encoders.base import Encoder, Reader
 from cocge_pyg.encoders.features import FeatureCache, features_and_errors
 from cocge_pyg.errors import CocgeError, reason, unknown
+from cocge_pyg.pixels.reading import ImageSource
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.choices import Extraction
 from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.storage import Record, fingerprint, without_places
@@ -67,6 +68,21 @@ class Backbone(Encoder):
 
     def read(self, inputs: Sequence[ImageSource], start: int) -> tuple[Tensor, dict[int, str]]:
         return features_and_errors(self, inputs, start=start)
+
+    def cached_reader(self) -> Reader:
+        caches = [FeatureCache(part) for part in self.parts]
+
+        def read(paths: Sequence[Path], start: int) -> tuple[Tensor, dict[int, str]]:
+            errors: dict[int, str] = {}
+            features = torch.cat([cache.read(paths, errors) for cache in caches], dim=1)
+            return features[[row not in errors for row in range(len(paths))]], {start + r: e for r, e in errors.items()}
+
+        return read
+
+    @property
+    def parts(self) -> "Sequence[Backbone]":
+        """The networks whose features it joins."""
+        return [self]
 
     @property
     def device(self) -> torch.device:
@@ -164,6 +180,11 @@ def _pretrained(name: str, pooled_layers: Sequence[int]) -> Pretrained:
     if name != SMALL_CNN and folder.is_dir():
         if any((folder / f"{prefix}processor_config.json").is_file() for prefix in ("pre", "")):
             return _transformers.load(str(folder), pooled_layers)
+        if (config := folder / "config.json").is_file() and b'"model_type"' in config.read_bytes():
+            raise CocgeError(
+                f"{folder / 'preprocessor_config.json'} is missing. Copy it from the model's source, or save the "
+                "model's image processor into that folder."
+            )
     elif re.fullmatch(r"(?!timm/|torchvision/)\w[\w.-]*/[\w.-]+(?<!\.t7)", name):
         return _transformers.load(name, pooled_layers)
     if name != SMALL_CNN and folder.is_dir():

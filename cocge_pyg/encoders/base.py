@@ -1,7 +1,7 @@
 """What training and prediction ask of anything that turns inputs into features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +14,8 @@ from cocge_pyg.utils.arrays import feature_matrix
 from cocge_pyg.utils.choices import InputKind
 from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.storage import Record
+
+Reader = Callable[[Sequence[Any], int], tuple[Tensor, dict[int, str]]]
 
 
 class Encoder(nn.Module, ABC):
@@ -37,6 +39,10 @@ class Encoder(nn.Module, ABC):
     def read(self, inputs: Sequence[Any], start: int) -> tuple[Tensor, dict[int, str]]:
         """Without the cache: the readable inputs' features, and the others' errors by position from ``start``."""
         return self.encode(inputs), {}
+
+    def cached_reader(self) -> Reader:
+        """As :meth:`read`, through the cache, for one batch after another."""
+        return lambda inputs, _: (self.encode(inputs), {})
 
     def fingerprint(self) -> str | None:
         """Changes with anything that changes the features."""

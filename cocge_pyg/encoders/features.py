@@ -2,22 +2,23 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from cocge_pyg import migrations
 from cocge_pyg.data.digests import content_digest, file_digest
-from cocge_pyg.data.images import ImageSource, check_images, pixel_batches
+from cocge_pyg.data.images import check_images, pixel_batches
 from cocge_pyg.encoders._engines import engine
 from cocge_pyg.encoders._matrix import zero_matrix
 from cocge_pyg.encoders._shards import Shards
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.pixels.reading import ImageSource
 from cocge_pyg.utils.distributed import ALONE, Team
+from cocge_pyg.utils.locks import held
 from cocge_pyg.utils.progress import shown_progress
 from cocge_pyg.utils.storage import cache_root
 
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 BATCH_SIZE = 32
 _SHARD_SIZE = 32 * BATCH_SIZE
+_SECONDS_FOR_ANOTHER_RUN = 600
 
 
 def extract_features(
@@ -43,7 +45,7 @@ def extract_features(
 
     Args:
         backbone: Its ``extraction`` says whether it computes in float32 or in int8.
-        paths: The images, as paths or in any other form that :func:`cocge_pyg.data.images.load_image` takes.
+        paths: The images, as paths or in any other form that :func:`cocge_pyg.pixels.reading.load_image` takes.
         on_batch: Called with the number of images in each finished batch.
         errors, digests, start: As for :func:`cocge_pyg.data.images.pixel_batches`.
     """
@@ -99,6 +101,12 @@ class FeatureCache:
             team.sum_([block])
         return request.features
 
+    def read(self, paths: Sequence[Path], errors: dict[int, str]) -> Tensor:
+        """As :meth:`get`, in silence. An unreadable image's row is entered in ``errors``, and means nothing."""
+        request = _Request(self.backbone, self._shards, paths, self._root, errors)
+        request.fill(range(len(paths)), None)
+        return request.features
+
     def get_readable(self, paths: Sequence[Path], *, progress: bool = False) -> tuple[list[Path], Tensor]:
         """As :meth:`get`, but an unreadable image is logged and left out."""
         errors: dict[int, str] = {}
@@ -128,7 +136,8 @@ class _Request:
         self.root, self.features = root, zero_matrix(len(paths), backbone.width, root)
         self.waiting: dict[str, list[int]] = {}
 
-    def fill(self, rows: Sequence[int], progress: bool) -> None:
+    def fill(self, rows: Sequence[int], progress: bool | None) -> None:
+        """With ``None`` as the ``progress``, it says nothing."""
         for row in rows:
             try:
                 self.waiting.setdefault(file_digest(self.paths[row]), []).append(row)
@@ -142,11 +151,13 @@ class _Request:
                 self._take_older()
             if not self.waiting:
                 return
-            logger.info("Images whose features are not in the cache: %s.", f"{len(self.waiting):,}")
+            shown = shown_progress("features", len(self.waiting), "image", bar=bool(progress))
+            if progress is not None:
+                logger.info("Images whose features are not in the cache: %s.", f"{len(self.waiting):,}")
             if self.errors is None:
                 check_images([self.paths[rows[0]] for rows in self.waiting.values()])
             engine(self.backbone)  # Converting to int8 must not count towards the time that is left.
-            with shown_progress("features", len(self.waiting), "image", bar=progress) as advance:
+            with nullcontext(int) if progress is None else shown as advance:
                 while self.waiting:
                     for keys in self._claimed_parts():
                         self._take_stored(keys)
@@ -173,16 +184,17 @@ class _Request:
         parts = [(keys[at : at + _SHARD_SIZE], False) for at in range(0, len(keys), _SHARD_SIZE)]
         for part, is_last_resort in parts:
             lock = self.shards.folder / f".{content_digest(''.join(part).encode())}.lock"
-            with ExitStack() as held:
+            with ExitStack() as stack:
                 try:
-                    held.enter_context(FileLock(lock, timeout=0))
-                except Timeout:
+                    stack.enter_context(held(lock))
+                except TimeoutError:
                     if not is_last_resort:
                         parts.append((part, True))
                         continue
                     logger.info("Waiting for another run that extracts the same images.")
-                    held.enter_context(FileLock(lock))
-                except (OSError, NotImplementedError):  # A cache that cannot be locked only risks double work.
+                    with suppress(OSError):  # It may be stopped, and never finish.
+                        stack.enter_context(held(lock, _SECONDS_FOR_ANOTHER_RUN))
+                except OSError:  # A cache that cannot be locked only risks double work.
                     pass
                 yield part
             with suppress(OSError):

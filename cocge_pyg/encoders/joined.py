@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +19,12 @@ class JoinedBackbone(Backbone):
     def __init__(self, first: Backbone, extra: Backbone) -> None:
         own = extra.preprocessing
         extra.preprocessing = replace(first.preprocessing, mean=own.mean, std=own.std)
-        self.parts = first, extra
-        super().__init__(first.name, nn.ModuleList(self.parts), first.architecture, first.preprocessing)
+        super().__init__(first.name, nn.ModuleList([first, extra]), first.architecture, first.preprocessing)
         self.extraction = first.extraction
+
+    @property
+    def parts(self) -> list[Backbone]:
+        return cast("list[Backbone]", list(self.network.children()))
 
     def forward(self, pixels: Tensor) -> Tensor:
         return torch.cat([part(pixels) for part in self.parts], dim=1)

@@ -11,7 +11,6 @@ from cocge_pyg.data.words.lookup import plain_phrase
 from cocge_pyg.data.words.text_encoders import TextEncoder
 from cocge_pyg.encoders._shards import Shards
 from cocge_pyg.encoders.backbone import Backbone
-from cocge_pyg.encoders.joined import JoinedBackbone
 from cocge_pyg.errors import CocgeError, unknown
 from cocge_pyg.utils.storage import cache_root
 
@@ -38,7 +37,7 @@ def prompts_of(
 
 def text_vectors(prompts: Sequence[str], backbone: Backbone, source: str) -> Tensor:
     """``[N, D]``, by the text tower of the model ``source``, which ``backbone`` is from."""
-    backbone = backbone.parts[0] if isinstance(backbone, JoinedBackbone) else backbone
+    backbone = backbone.parts[0]
     arguments = backbone.architecture.get("arguments", {})
     if backbone.architecture["name"] not in ("siglip_vision_model", "clip_vision_model"):
         raise CocgeError(f"{backbone.name} has no text tower. Give a SigLIP or a CLIP, or set from_language=false.")

@@ -3,7 +3,7 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
 from importlib.util import find_spec
@@ -45,7 +45,7 @@ def backbone_graph(backbone: "Backbone") -> "ModelProto":
     crop = backbone.preprocessing.crop
     pixels = torch.randint(256, (3, crop, crop, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     try:
-        graph = module_graph(on_cpu, pixels[:2], PIXELS, [FEATURES])
+        graph = module_graph(on_cpu, {PIXELS: pixels[:2]}, [FEATURES])
         found = torch.from_numpy(open_session(graph.SerializeToString()).run(None, {PIXELS: pixels.numpy()})[0])
     except Exception as error:  # The exporter and the runtime raise many unrelated types.
         cause = reason(error.__cause__ or error)
@@ -74,19 +74,19 @@ def open_session(graph: bytes) -> Any:
 
 
 def module_graph(
-    module: torch.nn.Module, example: torch.Tensor, name: str, outputs: Sequence[str], *, check_batch: bool = False
+    module: torch.nn.Module, examples: Mapping[str, torch.Tensor], outputs: Sequence[str], *, check_batch: bool = False
 ) -> "ModelProto":
-    """The graph of a module with one input, called ``name``, whose first axis is the batch.
+    """The graph of a module whose inputs are like the named ``examples``, with the batch as their first axis.
 
     The exporter quietly limits the batch to the sizes that take the example's steps. ``check_batch`` refuses that.
     """
     with torch.no_grad(), _quiet_exporter():
         program: Any = torch.onnx.export(
             module,
-            (example,),
-            input_names=[name],
+            tuple(examples.values()),
+            input_names=list(examples),
             output_names=list(outputs),
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: "batch"},) * len(examples),
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

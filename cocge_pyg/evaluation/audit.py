@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cocge_pyg.config.settings import OWN_DATA_PRESET, Config
 from cocge_pyg.core.space import Pair
+from cocge_pyg.data.cells import PLAIN, LabelForm
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.sources import DataSource, load_labels
 from cocge_pyg.errors import CocgeError
@@ -19,8 +20,10 @@ from cocge_pyg.utils.devices import choose_device
 
 FOLDS = 5
 SURE = 0.9
-# The power of a name's share that multiplies the odds against it. At 0, rare but right names crowd the top.
-_RARITY_DISCOUNT = 0.25
+# A wrong label is mostly another row's name, and this often any name at all.
+_ANY_NAME = 0.2
+# Classifiers know a rare name badly, so a name of n rows is granted this probability, over n.
+_BENEFIT_OF_DOUBT = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +36,8 @@ class AuditedRow:
         label: The pair that it has.
         suggestion: The likeliest state and the likeliest object, which may be those of ``label``.
         label_probability, suggestion_probability: For each factor. They are NaN for a cell that was not judged.
-        doubt: The log odds against the given name, for the factor where they are higher. Rare names get a
-            discount, since the classifiers know them badly.
+        doubt: The log odds against the given name, for the factor where they are higher. They allow for a mistake's
+            seldom being a rare name, and for the classifiers' knowing such names badly.
     """
 
     image: Path | str
@@ -59,11 +62,15 @@ class Audit:
         source: What the labels were read from.
         factors: Their words for "state" and "object".
         rows: All rows, the most doubtful first.
+        image_folder, column, form: How the labels were read, so that corrections can be written alike.
     """
 
     source: Path
     factors: tuple[str, ...]
     rows: tuple[AuditedRow, ...]
+    image_folder: Path = Path()
+    column: str = "image"
+    form: LabelForm = PLAIN
 
     @property
     def contradicted(self) -> list[AuditedRow]:
@@ -132,7 +139,14 @@ def audit_labels(data: DataSource, config: Config | None = None, *, progress: bo
         )
         for row, entry in enumerate(labels.entries)
     ]
-    return Audit(source=labels.source, factors=labels.factors, rows=tuple(sorted(rows, key=lambda row: -row.doubt)))
+    return Audit(
+        source=labels.source,
+        factors=labels.factors,
+        rows=tuple(sorted(rows, key=lambda row: -row.doubt)),
+        image_folder=labels.image_folder,
+        column=next(iter(config.columns), config.input),
+        form=labels.form,
+    )
 
 
 def _weigh_factor(inputs: Tensor, labels: Labels, side: int, folds: Tensor) -> Evidence:
@@ -156,13 +170,13 @@ def weigh_evidence(inputs: Tensor, names: Sequence[str], folds: Tensor) -> Evide
     index = {name: number for number, name in enumerate(classes)}
     given = torch.tensor([index[name] for name in names])
     chances = out_of_fold(inputs, given, folds)
-    own = chances.gather(1, given[:, None])[:, 0]
+    own, counts = chances.gather(1, given[:, None])[:, 0], torch.bincount(given)[given]
     others = chances.scatter(1, given[:, None], -torch.inf).logsumexp(dim=1)
-    share = torch.bincount(given)[given] / len(given)
+    as_mistake = (1 - _ANY_NAME) * counts / len(given) + _ANY_NAME / len(classes)
     best, suggested = chances.max(dim=1)
     return Evidence(
         [classes[number] for number in suggested.tolist()],
         own.exp().tolist(),
         best.exp().tolist(),
-        others - own + _RARITY_DISCOUNT * share.log(),
+        others - own.logaddexp((_BENEFIT_OF_DOUBT / counts).log()) + as_mistake.log(),
     )

@@ -19,7 +19,7 @@ from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.utils.storage import pack, restoring, unpack, write_atomically
 
 _KIND, _VERSION = "cocge cross-validation", 1
-_KEPT_ANSWERS = 25
+KEPT_ANSWERS = 25
 _IMAGES_AT_ONCE = 256
 
 
@@ -66,7 +66,7 @@ class CrossValidation:
         batches = [
             (c.model.scores(part), c.candidates) for f, c in contests for part in f.features.split(_IMAGES_AT_ONCE)
         ]
-        best = zip(*(batch.best(_KEPT_ANSWERS, candidates) for batch, candidates in batches), strict=True)
+        best = zip(*(batch.best(KEPT_ANSWERS, candidates) for batch, candidates in batches), strict=True)
         scores, ids = (torch.cat(parts).cpu() for parts in best)
         firsts = zip(folds, ids[..., 0].split([len(fold.images) for fold in folds]), strict=True)
         is_right = torch.cat([true_names(f.checkpoint.space, f.labels.cpu(), first).all(dim=0) for f, first in firsts])

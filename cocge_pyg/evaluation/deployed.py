@@ -8,6 +8,8 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from cocge_pyg.core.pair_prior import bounded_share
 from cocge_pyg.core.space import CompositionSpace, Pair
@@ -150,6 +152,19 @@ def calibration_error(probabilities: Sequence[float], right: Sequence[bool]) -> 
     """The expected calibration error in points, over equally full bins."""
     gaps = (np.array(probabilities) - np.array(right))[np.argsort(probabilities, kind="stable")]
     return 100 * sum(abs(float(part.sum())) for part in np.array_split(gaps, _BINS)) / len(gaps)
+
+
+def held_out_names(answers: Answers, factors: int) -> Tensor:
+    """``[N, factors, 2]``: the probability of each factor's best name, over the listed choices, and if it is right."""
+    rows = []
+    for label, prediction in zip(answers.split.labels, answers.predictions, strict=True):
+        for side in range(factors):
+            chances = defaultdict[str, float](float)
+            for choice in prediction.choices:
+                chances[choice.names[side]] += choice.probability
+            name = max(chances, key=chances.__getitem__, default="")
+            rows.append([chances[name], name in names_in(label[side], answers.separator)])
+    return torch.tensor(rows, dtype=torch.float32).view(-1, factors, 2)
 
 
 def deployed_accuracy(

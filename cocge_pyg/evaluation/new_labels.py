@@ -60,7 +60,9 @@ def evaluate_labels(
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
     columns, form = _how_to_read(labels, checkpoint.config.updated(features=features), columns, separator)
+    form = replace(form, known=frozenset(name.casefold() for names in space.names for name in names))
     given = load_labels(labels, columns, images=images, skip_bad_rows=skip_bad_rows, form=form)
+    form = given.form
     if len(given.factors) != len(predictor.factors):
         raise CocgeError(f"The run has the factors {listing(predictor.factors)}. Give labels that have them all.")
     if gaps := [entry.where for entry in given.entries if not all(entry.pair)]:
@@ -102,8 +104,10 @@ def _how_to_read(
         names, factors = names[:1], names[1 : count + 1]
     path = Path(labels) if isinstance(labels, str | Path) else None
     if path and (is_benchmark(path) or (path.is_dir() and not tables_in(path, "labels"))):
-        return () if factors else names, LabelForm(separator=separator)
-    return names, config.updated(factors=factors, partial=True, separator=separator or config.separator).label_form()
+        layout = None if is_benchmark(path) else config.layout
+        return () if factors else names, LabelForm(tuple(factors) if layout else (), separator=separator, layout=layout)
+    config = config.updated(factors=factors, partial=True, separator=separator or config.separator, layout=None)
+    return names, config.label_form()
 
 
 def _as_spelt_in(cells: Sequence[str], known: Sequence[str], separator: str | None) -> list[str]:

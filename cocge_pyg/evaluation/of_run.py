@@ -1,6 +1,6 @@
 """Evaluate a run, or anyone's scores, under one protocol."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,13 @@ from cocge_pyg.core.protocol import Metrics
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.data.earlier_split import relocated
 from cocge_pyg.errors import CocgeError, listing
-from cocge_pyg.evaluation.cross_validation import CrossValidation
+from cocge_pyg.evaluation.cross_validation import KEPT_ANSWERS, CrossValidation
 from cocge_pyg.evaluation.deployed import (
     CROSS_VALIDATION,
     Answers,
     DeployedAccuracy,
     deployed_accuracy,
+    held_out_names,
     shown_in_training,
 )
 from cocge_pyg.evaluation.moved_labels import located_by
@@ -93,7 +94,8 @@ def evaluate(
         device: ``auto``, ``cpu``, ``cuda`` or a card such as ``cuda:1``.
         progress: Whether to show a bar while features are extracted.
         world: Which candidates compete; by default those of the training world.
-        hard_mask: Whether to drop pairs under a feasibility threshold chosen on validation data; by default as trained.
+        hard_mask: Whether to drop pairs under a feasibility threshold chosen on validation data; by default as trained,
+            but never unasked in the closed world.
         mask_from: Another run, whose feasibility makes the hard mask.
         data, features: Where the data set and its feature file are now, if they have moved.
         unseen_share: The share of unseen pairs that the deployed answers expect; by default the run's.
@@ -161,6 +163,8 @@ class RunOnData:
         if folder.held_out.exists() and (answering := folder.deployed()) and folder.cross_validation.exists():
             deployed = Checkpoint.load(answering).for_share(unseen_share).to(team.device)
             refitted = deployed, CrossValidation.load(folder.cross_validation)
+        if given.get("world") == "closed" != checkpoint.config.world:  # Its listed pairs are known to occur.
+            given.setdefault("hard_mask", False)
         config = checkpoint.config.updated(**given)
         if data is None or isinstance(data, str | Path):
             place, data = data, folder.data(data)
@@ -240,6 +244,13 @@ class RunOnData:
     def accuracy(self, split: str | None = None, topk: int = 1) -> DeployedAccuracy:
         answers, checkpoint = self.answers(split or self.default_split, topk), self.answering
         return deployed_accuracy(answers, checkpoint.space, checkpoint.factors, topk, checkpoint.unseen_share)
+
+    def measured(self, found: DeployedAccuracy) -> Checkpoint:
+        """The deployed model with that accuracy, and with what its thresholds are chosen on, which is never a test."""
+        by_factor = [part.percent for part in (found.state, found.object, *found.further)]
+        accuracy = asdict(found.pair) | {"by_factor": by_factor, "measured_on": found.measured_on}
+        held_out = held_out_names(self.answers("val", KEPT_ANSWERS), len(found.factors))
+        return replace(self.answering, accuracy=accuracy, held_out=held_out)
 
     def evaluate(self, split: str, topk: int = 1) -> Evaluation:
         contest = self.contest(split)

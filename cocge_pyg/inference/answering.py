@@ -59,7 +59,7 @@ class Contest:
         require_two_factors(model.space, "A hard mask")
         if not are_plain(labels):
             raise CocgeError("A hard mask is chosen on labels that have one name for each factor. Leave it out.")
-        scores, mask = model.scorer(features), self.candidates.mask()
+        scores, mask = model.scores(features), self.candidates.mask()
         return best_threshold(model.space, rho, scores, labels, mask, team=model.execution.team)
 
     @torch.no_grad()

@@ -44,7 +44,7 @@ class Prediction:
 
     Attributes:
         choices: The likeliest pairs, best first. An unreadable image has none.
-        unsure: Whether the best pair's probability is under the one that was asked for.
+        unsure: Whether the best pair's probability is under the one that was asked for, or a label is withheld.
         image: The file, if the sample was given as a path.
         error: Why the image could not be read.
         states, objects: Each factor's own likeliest names, best first. They need not be those of the best pair.
@@ -52,6 +52,8 @@ class Prediction:
             an unreadable image, and for a model without a detector.
         further: As ``states``, for each factor beyond the second.
         text: The sample, if it was a text.
+        labels: The answer, with a name for each factor: the best pair's. With ``min_accuracy`` each is the factor's own
+            best name, or ``None`` where that is not sure enough.
     """
 
     choices: tuple[Choice, ...]
@@ -63,6 +65,13 @@ class Prediction:
     off_topic: bool | None = None
     further: tuple[tuple[FactorChoice, ...], ...] = ()
     text: str | None = None
+    labels: tuple[str | None, ...] = ()
+
+    @property
+    def status(self) -> str:
+        """``ok``, or why a person should look at it: ``error``, ``off_topic`` or ``unsure``."""
+        doubts = {"error": self.error, "off_topic": self.off_topic, "unsure": self.unsure}
+        return next(filter(doubts.get, doubts), "ok")
 
     @property
     def by_factor(self) -> tuple[tuple[FactorChoice, ...], ...]:

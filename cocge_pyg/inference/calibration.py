@@ -45,7 +45,7 @@ class Trial:
     def of(cls, model: CompositionModel, candidates: Candidates, features: Tensor, labels: Tensor) -> "Trial":
         labels = labels if are_plain(labels) else _best_true_pairs(model, features, labels)
         rows = _sample(model.scores(features[:1]), labels, candidates)
-        features, labels = features[rows], labels[rows]
+        features, labels = features[rows.to(features.device)].to(labels.device), labels[rows]
         true, spread = _true_scores(model, features, labels)
         features, true, is_unseen = (part[true.isfinite()] for part in (features, true, ~model.space.is_seen(labels)))
         totals = partial(model.scores(features).totals, candidates=candidates) if len(true) else lambda _: true
@@ -118,7 +118,7 @@ def _best_true_pairs(model: CompositionModel, features: Tensor, labels: Tensor) 
         pairs = true_pairs(model.space, part)[1].unique()
         is_true = true_names(model.space, part, pairs.expand(len(part), -1)).all(dim=0)
         is_true &= model.space.is_seen(pairs) | ~shows_seen_pair(model.space, part)[:, None]
-        chosen.append(pairs[model.scorer(inputs)(pairs).masked_fill(~is_true, -math.inf).argmax(dim=1)])
+        chosen.append(pairs[model.scores(inputs)(pairs).masked_fill(~is_true, -math.inf).argmax(dim=1)])
     return torch.cat(chosen)
 
 

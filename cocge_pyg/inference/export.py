@@ -1,16 +1,18 @@
 """Write a predictor as one ONNX model, from pixels to answers, that runs without PyTorch."""
 
+import re
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders.onnx_graph import FEATURES, backbone_graph, module_graph, open_session, require_onnx
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.inference.static_answers import Answers, answers_of
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.storage import Record, read_json, write_atomically, write_json
 
 if TYPE_CHECKING:
@@ -18,13 +20,23 @@ if TYPE_CHECKING:
 
 _KIND, _VERSION = "cocge export", 1
 _TOLERANCE = 1e-4
+_KNOWN, _SCRIPT, _READER = "known", "serve_onnx.py", "cocge_reader"
+_READERS_MODULES = (
+    "errors",
+    "utils/file_kinds",
+    "pixels/appearance",
+    "pixels/decoding",
+    "pixels/reading",
+    "pixels/views",
+)
+_REQUIREMENTS = "numpy\nonnxruntime>=1.20\npillow>=11.3\npillow-heif>=0.16\ntifffile>=2023.7\n"
 
 
 def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path:
     """Write ``model.onnx`` and ``model.json``, and return the former's path. It needs the extra ``onnx``.
 
     The model maps any number of images to the answers of ``predictor.predict``. The JSON has the names, and says how to
-    prepare an image; ``examples/serve_onnx.py`` uses both.
+    prepare an image. Beside them go ``serve_onnx.py``, which uses both, and the reader of photos that it needs.
 
     Args:
         predictor: It must be on the CPU. Its candidates, its unseen share and any added names are built in.
@@ -56,8 +68,20 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
     # The description marks the folder as ours, and must never stand beside another export's model.
     model_file.unlink(missing_ok=True)
     write_json(description, record, kind=_KIND, version=_VERSION)
+    _write_server(model_file.parent)
     write_atomically(model_file, content)
     return model_file
+
+
+def _write_server(folder: Path) -> None:
+    """The very modules that read photos for ``predict``, as a package of their own."""
+    files = {f"{_READER}/{module.rpartition('/')[2]}.py": module for module in _READERS_MODULES}
+    (folder / _READER).mkdir(exist_ok=True)
+    for name, module in (files | {_SCRIPT: "inference/serve_onnx"}).items():
+        code = (resources.files("cocge_pyg") / f"{module}.py").read_text(encoding="utf-8")
+        write_atomically(folder / name, re.sub(r"from cocge_pyg(\.\w+)?\.", f"from {_READER}.", code).encode())
+    write_atomically(folder / _READER / "__init__.py", b"")
+    write_atomically(folder / _READER / "requirements.txt", _REQUIREMENTS.encode())
 
 
 def _checked_graph(answers: Answers, predictor: Predictor, features: Tensor) -> "ModelProto":
@@ -70,7 +94,9 @@ def _checked_graph(answers: Answers, predictor: Predictor, features: Tensor) -> 
         )
 
     try:
-        graph = module_graph(answers, features[:2], FEATURES, answers.outputs, check_batch=True)
+        nothing = torch.full((3, len(predictor.factors)), -1)
+        graph = module_graph(answers, {FEATURES: features[:3], _KNOWN: nothing}, answers.outputs, check_batch=True)
+        _make_optional(graph, nothing[:1])
         session = open_session(graph.SerializeToString())
     except Exception as error:  # The exporter and the runtime raise many unrelated types.
         raise refusal(f"PyTorch cannot turn its scoring into ONNX ({reason(error.__cause__ or error)})") from error
@@ -82,11 +108,32 @@ def _checked_graph(answers: Answers, predictor: Predictor, features: Tensor) -> 
     return graph
 
 
+def _make_optional(graph: "ModelProto", nothing: Tensor) -> None:
+    """The input ``known`` gets a default of one row, which is repeated for the batch."""
+    from onnx import helper, numpy_helper
+
+    for node in graph.graph.node:
+        node.input[:] = [f"all_{_KNOWN}" if name == _KNOWN else name for name in node.input]
+    steps = [
+        helper.make_node("Shape", [FEATURES], ["rows"], end=1),
+        helper.make_node("Constant", [], ["columns"], value_ints=[nothing.shape[1]]),
+        helper.make_node("Concat", ["rows", "columns"], ["known_shape"], axis=0),
+        helper.make_node("Expand", [_KNOWN, "known_shape"], [f"all_{_KNOWN}"]),
+    ]
+    for step in reversed(steps):
+        graph.graph.node.insert(0, step)
+    graph.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "known_rows"
+    graph.graph.initializer.append(numpy_helper.from_array(nothing.numpy(), _KNOWN))
+
+
 def _joined(backbone: "ModelProto", head: "ModelProto") -> "ModelProto":
     from onnx import compose
 
+    default = head.graph.initializer.pop()  # It must keep its input's name.
     head = compose.add_prefix(head, "head.", rename_inputs=False, rename_outputs=False)
-    return compose.merge_models(backbone, head, [(FEATURES, FEATURES)], name="cocge", producer_name="cocge_pyg")
+    whole = compose.merge_models(backbone, head, [(FEATURES, FEATURES)], name="cocge", producer_name="cocge_pyg")
+    whole.graph.initializer.append(default)
+    return whole
 
 
 def _prepare_folder(model_file: Path, description: Path) -> None:
@@ -100,6 +147,8 @@ def _prepare_folder(model_file: Path, description: Path) -> None:
         except CocgeError as error:
             other = description if description.exists() else model_file
             raise CocgeError(f"{other} is not from an earlier export. Choose another folder.") from error
+    if (script := model_file.with_name(_SCRIPT)).exists() and _READER.encode() not in script.read_bytes():
+        raise CocgeError(f"{script} is not from an earlier export. Move it, or choose another folder.")
     model_file.parent.mkdir(parents=True, exist_ok=True)
 
 

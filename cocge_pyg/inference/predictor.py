@@ -2,10 +2,12 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +16,8 @@ from cocge_pyg.config.settings import Config
 from cocge_pyg.core.candidates import Candidates, Given
 from cocge_pyg.core.scores import Tally
 from cocge_pyg.core.space import Pair
-from cocge_pyg.data.images import ImageSource, expand_images
+from cocge_pyg.data.cells import cell_text
+from cocge_pyg.data.images import expand_images
 from cocge_pyg.data.text import clean_name
 from cocge_pyg.data.words.lookup import Vectors, given_vectors, locate_sources, word_vectors
 from cocge_pyg.encoders import Backbone, GivenFeatures
@@ -23,12 +26,17 @@ from cocge_pyg.encoders.names import prompts_of, text_vectors
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.inference.answering import Contest
 from cocge_pyg.inference.answers import Match, Prediction
-from cocge_pyg.inference.assembly import best_first, choices, factor_choices
+from cocge_pyg.inference.assembly import Request, best_first, predictions_of
 from cocge_pyg.inference.extension import with_primitives
 from cocge_pyg.inference.own_model import checkpoint_of
 from cocge_pyg.inference.queries import name_index, parse_query
+from cocge_pyg.inference.records import Predictions
+from cocge_pyg.inference.reliability import Threshold, thresholds_for
+from cocge_pyg.inference.rules import Rules, allowed_by
+from cocge_pyg.inference.sharing import located, push
 from cocge_pyg.models import CompositionModel
 from cocge_pyg.nn import Execution
+from cocge_pyg.pixels.reading import ImageSource
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.utils.arrays import feature_matrix
@@ -38,6 +46,7 @@ from cocge_pyg.utils.distributed import Team
 logger = logging.getLogger(__name__)
 
 Images = str | Path | Iterable[str | Path]
+Known = Mapping[str, str] | Sequence[Mapping[str, str] | None] | None
 
 _IMAGES_AT_ONCE = 256
 _SHARE_FOR_NEW_NAMES = 0.25
@@ -80,13 +89,13 @@ class Predictor:
 
     @classmethod
     def load(cls, run: str | Path, *, device: str = "auto", unseen_share: float | None = None) -> "Predictor":
-        """From a run folder or a model file. Nothing is downloaded.
+        """From a run folder, a model file, or ``owner/name`` on the Hugging Face hub.
 
         Args:
-            run: The folder or the file.
+            run: The folder or the file. It is looked for on the hub only if there is no folder ``owner`` here.
             device, unseen_share: As for :class:`Predictor`.
         """
-        folder = RunFolder(run)
+        folder = RunFolder(located(run))
         return cls(folder.load(folder.deployed()), device=device, unseen_share=unseen_share)
 
     @classmethod
@@ -126,6 +135,42 @@ class Predictor:
         """Write the one file that :meth:`load` needs."""
         self.checkpoint.save(path)
 
+    def push_to_hub(self, name: str, *, private: bool = True) -> str:
+        """Upload it with a model card that has its names and its accuracy, and return its address.
+
+        Args:
+            name: ``owner/name`` on the Hugging Face hub. Log in first, with ``hf auth login``.
+            private: Whether a repository that is new stays hidden from others.
+        """
+        return push(self.checkpoint, name, private)
+
+    def __repr__(self) -> str:
+        sizes = " x ".join(f"{size:,} {factor!r}" for size, factor in zip(self.space.shape, self.factors, strict=True))
+        found = self.checkpoint.accuracy
+        accuracy = f"{found['percent']:.0f}% right" if found else "accuracy not measured"
+        return f"Predictor({self.checkpoint.config.model}, {sizes}, {len(self.space.seen_ids):,} seen, {accuracy})"
+
+    @property
+    def kind(self) -> str:
+        return "row" if self.checkpoint.encoder.input == "features" else self.checkpoint.encoder.input
+
+    def thresholds(self, min_accuracy: float) -> dict[str, Threshold]:
+        """For each factor, how sure an answer must be to be right that often, and how many held-out samples are."""
+        return dict(zip(self.factors, thresholds_for(self.checkpoint.held_out, min_accuracy), strict=True))
+
+    def restricted(self, *, impossible: Rules | None = None, hierarchy: Rules | None = None) -> "Predictor":
+        """A predictor that follows these rules. Each is a table, a frame or a list of mappings, by factor.
+
+        Args:
+            impossible: Combinations that are never answered. An empty cell stands for any name.
+            hierarchy: Names that go together, such as each article with its category. Names that it lists then occur
+                only as it lists them, and others stay free.
+        """
+        allowed = allowed_by(self.space, self.factors, impossible, hierarchy) & self._candidates.mask()
+        if not allowed.any():
+            raise CocgeError("The rules leave no combination. Remove some.")
+        return Predictor(self.checkpoint, device=str(self._device), candidates=allowed)
+
     def predict(
         self,
         images: ImageSource | Iterable[ImageSource],
@@ -134,9 +179,10 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
-        known: Mapping[str, str] | None = None,
+        known: Known = None,
         above: float | None = None,
-    ) -> list[Prediction]:
+        min_accuracy: float | None = None,
+    ) -> Predictions:
         """Label images. An image that is not given as a path has ``None`` as its prediction's ``image``.
 
         Args:
@@ -146,14 +192,17 @@ class Predictor:
             state, object: A label that is known; probabilities are then conditional on it.
             unsure_below: A prediction whose best probability is lower is marked ``unsure``.
             known: As ``state`` and ``object``, for any factors by their names, such as ``{"gender": "women"}``.
+                A list gives each image its own.
+            min_accuracy: Each factor is answered on its own, and only where that is right at least this often, from 0
+                to 1. See ``labels`` of :class:`Prediction`, and :meth:`thresholds`.
             above: Each factor lists every name whose probability is above this, in place of its ``topk`` best.
             topk: How many pairs, and how many names of each factor, to give for each image.
         """
-        return list(
-            self.stream(
-                images, topk=topk, state=state, object=object, unsure_below=unsure_below, known=known, above=above
-            )
+        labels: dict[str, Any] = {"state": state, "object": object, "known": known}
+        found = self.stream(
+            images, topk=topk, unsure_below=unsure_below, above=above, min_accuracy=min_accuracy, **labels
         )
+        return Predictions(found, self.factors, self.kind)
 
     def stream(
         self,
@@ -163,19 +212,31 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
-        known: Mapping[str, str] | None = None,
+        known: Known = None,
         above: float | None = None,
+        min_accuracy: float | None = None,
     ) -> Iterator[Prediction]:
         """As :meth:`predict`, one at a time, in memory that does not grow."""
-        encoder = self.checkpoint.encoder
-        sources, given = encoder.each(images), self._competitors(state, object, known)
-        _check_request(topk, unsure_below, above)
+        sources, givens = self.checkpoint.encoder.each(images), self._givens(state, object, known)
+        if isinstance(givens, list):
+            sources = iter(listed := list(sources))
+            _check_count(givens, len(listed))
+        return self.answers(
+            sources, givens, topk=topk, unsure_below=unsure_below, above=above, min_accuracy=min_accuracy
+        )
+
+    def answers(
+        self, sources: Iterator[Any], givens: Iterable[Given], *, cached: bool = False, **options: Any
+    ) -> Iterator[Prediction]:
+        encoder, request, givens = self.checkpoint.encoder, self._request(**options), iter(givens)
+        read = encoder.cached_reader() if cached else encoder.read
 
         def predictions() -> Iterator[Prediction]:
             start = 0
             while batch := list(islice(sources, _IMAGES_AT_ONCE)):
-                features, errors = encoder.read(batch, start)
-                answers = self._answer(features, given, topk, unsure_below, above)
+                features, errors = read(batch, start)
+                own = [given for at, given in enumerate(islice(givens, len(batch)), start) if at not in errors]
+                answers = iter(self._answer(features, own, request))
                 for at, source in enumerate(batch, start):
                     answer = Prediction((), error=errors[at]) if at in errors else next(answers)
                     path = source if isinstance(source, Path) else None
@@ -192,13 +253,15 @@ class Predictor:
         state: str | None = None,
         object: str | None = None,
         unsure_below: float = 0,
-        known: Mapping[str, str] | None = None,
+        known: Known = None,
         above: float | None = None,
-    ) -> list[Prediction]:
+        min_accuracy: float | None = None,
+    ) -> Predictions:
         """As :meth:`predict`, for ``features [N, F]`` of the kind that the model was trained on."""
-        _check_request(topk, unsure_below, above)
+        request, givens = self._request(topk, unsure_below, above, min_accuracy), self._givens(state, object, known)
         features = GivenFeatures(self.checkpoint.feature_dim).encode(feature_matrix(features))
-        return list(self._answer(features, self._competitors(state, object, known), topk, unsure_below, above))
+        _check_count(givens, len(features))
+        return Predictions(self._answer(features, list(islice(givens, len(features))), request), self.factors, "row")
 
     @torch.no_grad()
     def retrieve(
@@ -214,7 +277,7 @@ class Predictor:
             topk: How many images to give.
             progress: Whether to show a progress bar.
         """
-        _check_request(topk)
+        Request(topk)
         wanted = self._given(parse_query(query, self.space, self.factors) if isinstance(query, str) else query)
         competes = self._candidates.with_names(wanted).count > 0
         cache = FeatureCache(self.checkpoint.backbone)
@@ -246,7 +309,7 @@ class Predictor:
             least: Whether to start from the least plausible one.
             between: Two of the ``factors``; by default the first two.
         """
-        _check_request(topk)
+        Request(topk)
         between = between or self.factors[:2]
         space, rho = self.space.between(*self.sides(between)), self.feasibility_between(*between).flatten()
         merit = (-rho if least else rho).masked_fill(space.seen_mask, -math.inf)
@@ -329,9 +392,18 @@ class Predictor:
         given = [None if name is None else name_index(name, known, factor) for name, known, factor in sides]
         return given if any(name is not None for name in names) else ()
 
-    def _competitors(self, state: str | None, object_: str | None, known: Mapping[str, str] | None) -> Given:
+    def _givens(self, state: str | None, object_: str | None, known: Known) -> Iterable[Given]:
+        if known is None or isinstance(known, Mapping):
+            return repeat(self.given(state, object_, known))
+        return [self.given(state, object_, own) for own in known]
+
+    def given(
+        self, state: str | None = None, object_: str | None = None, known: Mapping[str, str] | None = None
+    ) -> Given:
         names = [state, object_, *[None] * (len(self.factors) - 2)]
         for factor, name in (known or {}).items():
+            if not (name := cell_text(name) or ""):
+                continue
             if names[side := name_index(factor, self.factors, "factor")] not in (None, name):
                 raise CocgeError(f"The {factor} is given as both {names[side]!r} and {name!r}. Give one.")
             names[side] = name
@@ -349,26 +421,25 @@ class Predictor:
         scores = self.checkpoint.model.scores(features.to(self._device))
         return scores.tally(max(1, min(k, among.count)), among, self.checkpoint.calibration)
 
-    def _answer(
-        self, features: Tensor, given: Given, k: int, unsure_below: float, above: float | None
-    ) -> Iterator[Prediction]:
-        for part in features.split(_IMAGES_AT_ONCE) if len(features) else ():
-            tally = self._tally(part, k, given)
-            total, seen = tally.total[:, None], self.space.is_seen(tally.ids)
-            pairs = choices(self.space, tally.ids, tally.logits - total, seen, self._rho)
-            sides = zip(self.space.names, tally.by_factor, strict=True)
-            factors = [factor_choices(names, sums - total, k, above) for names, sums in sides]
-            detector = self.checkpoint.off_topic
-            flags = [None] * len(part) if detector is None else detector(part.to(self._device)).tolist()
-            for best, flag, (states, objects, *further) in zip(pairs, flags, zip(*factors, strict=True), strict=True):
-                unsure = bool(best) and best[0].probability < unsure_below
-                yield Prediction(best, unsure, states=states, objects=objects, off_topic=flag, further=tuple(further))
+    def _request(self, topk: int, unsure_below: float, above: float | None, min_accuracy: float | None) -> Request:
+        least = [] if min_accuracy is None else [found.probability for found in self.thresholds(min_accuracy).values()]
+        return Request(topk, unsure_below, above, least)
+
+    def _answer(self, features: Tensor, givens: Sequence[Given], request: Request) -> list[Prediction]:
+        alike, found, detector = defaultdict(list), dict[int, Prediction](), self.checkpoint.off_topic
+        for row, given in enumerate(givens):
+            alike[tuple(given)].append(row)
+        for given, all_rows in alike.items():
+            for rows in torch.tensor(all_rows).split(_IMAGES_AT_ONCE):
+                part = features[rows].to(self._device)
+                flags = [None] * len(part) if detector is None else detector(part).tolist()
+                tally = self._tally(part, request.topk, given)
+                found |= zip(
+                    rows.tolist(), predictions_of(self.space, tally, self._rho, flags, given, request), strict=True
+                )
+        return [found[row] for row in range(len(givens))]
 
 
-def _check_request(topk: int, unsure_below: float = 0, above: float | None = None) -> None:
-    if topk < 1:
-        raise CocgeError(f"topk is {topk}. Give 1 or more.")
-    if not 0 <= unsure_below <= 1:
-        raise CocgeError(f"The confidence is {unsure_below}. Give a probability from 0 to 1.")
-    if above is not None and not 0 <= above < 1:
-        raise CocgeError(f"above is {above}. Give a probability from 0 to under 1.")
+def _check_count(givens: Iterable[Given], samples: int) -> None:
+    if isinstance(givens, list) and len(givens) != samples:
+        raise CocgeError(f"known has {len(givens):,} entries, for {samples:,} samples. Give one for each.")

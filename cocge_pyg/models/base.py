@@ -106,7 +106,7 @@ class CompositionModel(DerivingModule, ABC):
 
     def scores(self, features: Tensor) -> Scores:
         """What :meth:`scorer` gives for ``features [B, F]``, as an object that knows its best pairs and its totals."""
-        scorer = self.scorer(features)
+        scorer = self.scorer(features := features.to(self.seen_ids.device))
         scores = scorer if isinstance(scorer, Scores) else Scores(self.space, scorer, features)
         scores.team = self.execution.team
         return scores

@@ -134,7 +134,8 @@ class CoCGEPrior(CompositionModel):
         whitening = partial(Whitening, damping=_DAMPING_FOR_EACH_DIRECTION * whiten) if from_language else Whitening
         self.whitening = whitening(feature_dim, whiten) if whiten and standardise and not finetune else None
         inputs = feature_dim if self.whitening is None else whiten
-        self.from_language, self.penalty = from_language, penalty
+        self.from_language, self.penalty, narrow = from_language, penalty, texts[0].shape[1] + inputs
+        self._condensed_width = narrow if from_language and narrow < feature_dim else None
         if from_language:
             if feature_dim < (joint := texts[0].shape[1]) or graph_weight or finetune:
                 raise CocgeError(
@@ -276,8 +277,7 @@ class CoCGEPrior(CompositionModel):
         return super().train(mode)
 
     def condensed(self, features: Tensor) -> Tensor:
-        is_narrower = self.from_language and self._hidden(features[:1]).shape[1] < features.shape[1]
-        return self._hidden(features) if is_narrower else features
+        return self._hidden(features) if self._condensed_width else features
 
     def _logits(self, hidden: Tensor) -> list[Tensor]:
         if not (heads := self._language_heads()):
@@ -285,7 +285,7 @@ class CoCGEPrior(CompositionModel):
         own, sources = [head.weight for head in heads], [*self.pairs.buffers(), *self.heads.buffers()]
 
         def shared() -> Tensor:
-            weights: Tensor = self.sharing(torch.cat(own), self.derived("names", self._name_adjacency, *sources))
+            weights: Tensor = self.sharing(torch.cat([*own]), self.derived("names", self._name_adjacency, *sources))
             return weights
 
         learns = self.training or torch.is_grad_enabled()
@@ -300,17 +300,15 @@ class CoCGEPrior(CompositionModel):
         return mean_adjacency(graph.edge_index, graph.edge_attr, graph.num_nodes)
 
     def _hidden(self, features: Tensor) -> Tensor:
-        if self.from_language and features.shape[1] == len(self.centre) + self.heads[0].weight.shape[1] < len(
-            self.mean
-        ):
+        if features.shape[1] == self._condensed_width:
             return features  # They are condensed already.
         standard = (features - self.mean) / self.deviation
         hidden: Tensor = standard if self.whitening is None else self.whitening(standard)
         if self.from_language:
             images = nn.functional.normalize(features[:, : len(self.centre)], dim=1) - self.centre
             return torch.cat([images, hidden], dim=1)
-        hidden = self.shared(hidden)
-        return hidden
+        shared: Tensor = self.shared(hidden)
+        return shared
 
     def _tree(self, *, informed: bool = True) -> PriorTree:
         edges, pairs = self.edges.round().long().tolist(), self._pairs()

@@ -1,5 +1,6 @@
 """How a model computes, as opposed to what: nothing here is part of a checkpoint's meaning."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from cocge_pyg.utils.choices import Backend, ComputePath, Precision
 from cocge_pyg.utils.distributed import ALONE, Team
 
 _DEFAULT_BUDGET = 3 * 2**30
+_GROUPS = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,11 +58,15 @@ class Execution:
 
 @cache
 def device_memory(device: torch.device) -> int:
-    """The device's bytes in all, within a container's limit."""
+    """The device's bytes in all, within the limits of a container, a batch job or ``ulimit -v``."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    total = int(psutil.virtual_memory().total)
-    for limit in Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        if limit.is_file() and limit.read_text().strip().isdigit():
-            total = min(total, int(limit.read_text()))
-    return total
+    limits, own = [int(psutil.virtual_memory().total)], Path("/proc/self/cgroup")
+    groups = [Path(line.split(":")[-1].lstrip("/")) for line in own.read_text().splitlines()] if own.is_file() else []
+    for group in {Path(), *groups, *(parent for inner in groups for parent in inner.parents)}:
+        for file in _GROUPS / group / "memory.max", _GROUPS / "memory" / group / "memory.limit_in_bytes":
+            with suppress(OSError, ValueError):
+                limits.append(int(file.read_text()))
+    if hasattr(psutil, "RLIMIT_AS") and (most := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        limits.append(max(0, most - psutil.Process().memory_info().vms))
+    return min(limits)

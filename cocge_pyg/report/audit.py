@@ -1,19 +1,26 @@
-"""An audit as a table of all rows, and as a page with the most doubtful photos."""
+"""An audit as a table of all rows, and as a page on which to correct the most doubtful."""
 
 import math
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
+from cocge_pyg.data.cells import names_in
 from cocge_pyg.data.digests import content_digest
-from cocge_pyg.data.images import thumbnail
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.evaluation.audit import SURE, Audit, AuditedRow, count_sure
-from cocge_pyg.report.templates import check_page, write_page
+from cocge_pyg.report.labelling import Card, write_label_page
+from cocge_pyg.report.templates import check_page
 from cocge_pyg.utils.storage import write_atomically
 from cocge_pyg.utils.tables import csv_text
 
 _HEADER = ("rank", "image", "where", "doubt")
+_INTRODUCTION = (
+    "Classifiers that were trained on the other rows prefer another name for {:,} of {:,} rows, and are at least "
+    "{:.0%} sure for {:,}. Their suggestions are filled in, the most doubtful first. They make mistakes too, so skip a "
+    "row whose label is right, and stop where most are."
+)
 _DIGEST = re.compile(rb'<meta name="table" content="(\w+)">')
 
 
@@ -26,9 +33,10 @@ def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Pa
         photos: The page shows up to this many of the rows whose suggestion differs from their label.
     """
     table, page = audit_files(out, audit.source, photos)
-    place = f"{audit.source.parent}{os.sep}"
-    shown = [
-        (row, row.where.removeprefix(place), isinstance(row.image, Path) and thumbnail(row.image))
+    cards = [
+        Card.of(
+            row.image, audit.image_folder, row.where.rpartition(os.sep)[2], [[n] for n in row.suggestion], row.label
+        )
         for row in audit.contradicted[:photos]
     ]
     header = list(_HEADER)
@@ -38,8 +46,19 @@ def write_audit(audit: Audit, out: str | Path, *, photos: int = 200) -> tuple[Pa
     rows = [_cells(rank, row) for rank, row in enumerate(audit.rows, start=1)]
     # The byte order mark tells a spreadsheet that the names are UTF-8.
     content = csv_text([header, *rows]).encode("utf-8-sig", errors="backslashreplace")
-    figures = {"sure": count_sure(audit), "least": f"{SURE:.0%}", "digest": content_digest(content)}
-    write_page(page, "audit.html", audit=audit, shown=shown, **figures)
+    cells, separator = zip(*(row.label for row in audit.rows), strict=True), audit.form.separator
+    write_label_page(
+        page,
+        cards,
+        [audit.column, *audit.factors],
+        [[*Counter(name for cell in side for name in names_in(cell, separator))] for side in cells],
+        separator=separator,
+        partial=audit.form.partial,
+        command="audit",
+        title=f"Labels to check in {audit.source.name}",
+        introduction=_INTRODUCTION.format(len(audit.contradicted), len(audit.rows), SURE, count_sure(audit)),
+        digest=content_digest(content),
+    )
     write_atomically(table, content)
     return table, page
 

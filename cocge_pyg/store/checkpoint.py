@@ -44,6 +44,9 @@ class Checkpoint:
         off_topic: Tells features that are unlike the training data. A tiny or an old run has none.
         trained_on: ``[N]``, a number for each training image's file, so that none is later taken for a test.
         is_refitted: Whether it has learnt more than the training split.
+        accuracy: What training measured, in percent, with its interval and for each factor.
+        held_out: ``[N, factors, 2]``: for samples that it had not learnt, each best name's probability, and 1 if it
+            was right.
     """
 
     config: Config
@@ -63,6 +66,8 @@ class Checkpoint:
     off_topic: OffTopicDetector | None = None
     trained_on: Tensor | None = None
     is_refitted: bool = False
+    accuracy: Record | None = None
+    held_out: Tensor | None = None
 
     @classmethod
     def untrained(
@@ -127,7 +132,7 @@ class Checkpoint:
         if self.words.numel() == 0:
             raise CocgeError("This model could not be built again. Give Predictor.from_model its config and words.")
         tensors = {"words": self.words, **self.model.state_dict(prefix="model.")}
-        optional = {"candidates": self.candidates, "trained_on": self.trained_on}
+        optional = {"candidates": self.candidates, "trained_on": self.trained_on, "held_out": self.held_out}
         tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
         if self.off_topic is not None:
             tensors |= self.off_topic.state_dict(prefix="off_topic.")
@@ -139,6 +144,7 @@ class Checkpoint:
             "backbone": self.encoder.describe(),
             "epoch": self.epoch,
             "is_refitted": self.is_refitted,
+            "accuracy": self.accuracy,
             "bias": self.bias,
             "threshold": self.threshold,
             "calibration_temperature": self.calibration_temperature,
@@ -171,6 +177,7 @@ class Checkpoint:
                 loaded.off_topic = OffTopicDetector(**detector)
             loaded.word_sources, loaded.trained_on = tuple(record["word_sources"]), tensors.get("trained_on")
             loaded.factors, loaded.is_refitted = tuple(record["factors"]), record["is_refitted"]
+            loaded.accuracy, loaded.held_out = record.get("accuracy"), tensors.get("held_out")
         loaded.model.eval()
         return loaded
 

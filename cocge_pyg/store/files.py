@@ -3,14 +3,13 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar
 
-from filelock import FileLock, Timeout
-
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.store.checkpoint import MODEL_FILE
+from cocge_pyg.utils.locks import held
 from cocge_pyg.utils.storage import FileInUseError, Record, read_json, write_atomically, write_json
 from cocge_pyg.utils.tables import records_csv
 
@@ -39,20 +38,17 @@ class RunFiles(ABC):
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep a second training out. The system frees the lock if this process is killed."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock")
-            lock.acquire(timeout=0)
-        except Timeout as error:
-            raise CocgeError(f"Another process is training in {self.path}. Wait, or choose another --out.") from error
-        except OSError as error:
-            raise CocgeError(
-                f"{self.path}: cannot write a run there ({error.strerror}). Choose another --out."
-            ) from error
-        try:
+        with ExitStack() as stack:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(held(self.path / ".lock"))
+            except TimeoutError as error:
+                message = f"Another process is training in {self.path}. Wait, or choose another --out."
+                raise CocgeError(message) from error
+            except OSError as error:
+                message = f"{self.path}: cannot write a run there ({error.strerror}). Choose another --out."
+                raise CocgeError(message) from error
             yield
-        finally:
-            lock.release()
 
     def check_start(self, *, resume: bool, overwrite: bool) -> None:
         if resume and overwrite:

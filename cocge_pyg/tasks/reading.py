@@ -12,7 +12,7 @@ from cocge_pyg.data.copies import copies_across_splits, copies_with_other_labels
 from cocge_pyg.data.dataset import FACTORS, SPLITS, Dataset, Split
 from cocge_pyg.data.earlier_split import match_images, recorded_photos, splits_by_image
 from cocge_pyg.data.feature_files import with_features_from
-from cocge_pyg.data.folders import NotLabelFoldersError, read_label_folders, tables_in
+from cocge_pyg.data.folders import DOUBT, tables_in
 from cocge_pyg.data.label_tables import wanted_columns
 from cocge_pyg.data.labels import Labels
 from cocge_pyg.data.photos import copy_keys
@@ -63,17 +63,12 @@ def read_data(
     if isinstance(data, str | Path) and is_benchmark(data):
         return _read_benchmark(Path(data), config, new_names)
     stored = resumed.own_labels() if resumed and resumed.has_progress and resumed.description.exists() else None
-    try:
-        labels = read_labels(data, config.columns, config.images, config.label_form())
-    except NotLabelFoldersError:
-        if stored is None:
-            raise
-        labels = read_label_folders(Path(str(data)), config.columns)
+    labels = read_labels(data, config.columns, config.images, config.label_form())
     if config.skip_bad_rows:
         labels = (labels if config.features else labels.decoded()).without_bad_rows()
     if stored is not None and _is_split_of(stored, labels, config):
         same = labels.split(config.seed_of_split, splits_by_image(stored), stored.dealt)
-        return Reading(same, labels.factors, labels.problems)
+        return Reading(same, labels.factors, [problem for problem in labels.problems if problem.cause != DOUBT])
     return _split(labels, config, new_names)
 
 

@@ -107,7 +107,7 @@ def _fitted(dataset: Dataset, config: Config, team: Team, callbacks: Sequence[Ep
         refitted = cross_validated(first, final)
     job = RunOnData(kept, refitted, dataset, config, team)
     evaluation = job.evaluate(job.default_split)
-    predictor = FittedPredictor(job.answering, device=config.device)
+    predictor = FittedPredictor(job.measured(evaluation.deployed or job.accuracy()), device=config.device)
     predictor.evaluation = evaluation
     return predictor
 

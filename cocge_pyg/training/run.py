@@ -64,6 +64,7 @@ def train(
 
     Args:
         data: A table of labels or a pandas frame, a folder of labelled folders, or a benchmark's folder.
+            In a list of tables, a later row corrects an earlier table's.
             With a ``vocabulary`` it may be a folder of photos without labels.
         config: By default the resumed run's. On your own labels, settings that choose no model start from ``best``.
         resume: Go on from the last whole epoch, or start if there is none.
@@ -85,7 +86,7 @@ def train(
     dataset = open_dataset(data, config, resumed=folder if resume else None)
     check_validation(dataset)
     if dataset.own:
-        logger.info("%s", "\n".join(dataset.describe_splits()))
+        logger.info("%s", "\n".join([*dataset.describe_names(), *dataset.describe_splits()]))
     if isinstance(data, Dataset) and data.own and dataset.reads_files:  # A program may have changed it.
         images = list(dataset.rows())
         dataset = replace(dataset, contents=dict(zip(images, photos_of(map(dataset.locate, images)), strict=True)))
@@ -110,7 +111,10 @@ def train(
             kept = {name: value for name, value in best.items() if name != "seconds"}
             folder.finish({"split": "val", "world": config.world, "epochs_trained": len(first.history), **kept})
             if dataset.own:
-                accuracy = RunOnData.of(folder.path, dataset, Team(device=team.device), progress).accuracy()
+                job = RunOnData.of(folder.path, dataset, Team(device=team.device), progress)
+                measured = job.measured(accuracy := job.accuracy())
+                if measured.accuracy != job.answering.accuracy:
+                    measured.save(folder.deployed())
         team.stack(torch.tensor(0))  # No process goes on to read the run before the leader has written it.
         return TrainingResult(folder=folder.path, history=first.history, best=best, accuracy=accuracy)
 

@@ -8,7 +8,7 @@ import torch
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.pair_prior import estimate_unseen_share
-from cocge_pyg.data.dataset import Dataset, Split
+from cocge_pyg.data.dataset import FACTORS, Dataset, Split
 from cocge_pyg.data.folders import read_label_folders, tables_in
 from cocge_pyg.data.images import expand_images
 from cocge_pyg.data.sources import DataSource, is_benchmark
@@ -29,10 +29,11 @@ def is_unlabelled(data: DataSource, config: Config) -> bool:
     """Whether it is a folder without a table, whose subfolders are not called by any of the vocabulary's names."""
     if not (config.vocabulary and isinstance(data, str | Path) and (folder := Path(data)).is_dir()):
         return False
-    if is_benchmark(folder) or tables_in(folder, "labels"):
+    if config.layout or is_benchmark(folder) or tables_in(folder, "labels"):
         return False
-    names = {name.casefold() for row in config.vocabulary for name in row[:-1]}
-    return not any(name.casefold() in names for entry in read_label_folders(folder).entries for name in entry.pair)
+    form = config.label_form()
+    entries = read_label_folders(folder, FACTORS, form).entries
+    return not any(name.casefold() in form.known for entry in entries for name in entry.pair)
 
 
 def unlabelled_checkpoint(folder: Path, config: Config, team: Team, progress: bool) -> Checkpoint:

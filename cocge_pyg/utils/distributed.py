@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +17,8 @@ from cocge_pyg.utils.devices import choose_device
 
 T = TypeVar("T")
 
+# A machine whose cache has the features waits for one that must extract them all.
+_LONGEST_WAIT = timedelta(days=1)
 # Gloo raises a plain RuntimeError for everything, and NCCL one class, so only the text tells a lost peer from a bug.
 _LOST_PEER = re.compile(
     r"connection (closed|reset|refused)|broken pipe|socket (unexpectedly )?closed|timed out"
@@ -162,7 +165,7 @@ def join_team(device_name: str) -> Iterator[Team]:
         torch.cuda.set_device(device)
     starts = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not dist.is_initialized()
     if starts:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_LONGEST_WAIT)
     try:
         joined = dist.is_available() and dist.is_initialized()
         yield Team(dist.get_rank(), dist.get_world_size(), device) if joined else Team(device=device)

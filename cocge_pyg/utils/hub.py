@@ -49,7 +49,9 @@ def complete_model(model_class: Any, name: str | None, **arguments: object) -> A
     if name:
         announce_download(name)
     with _without_conversion_request():
-        model, report = model_class.from_pretrained(name, output_loading_info=True, weights_only=True, **arguments)
+        # Left to itself, it would fetch and run GPU kernels from the hub.
+        options = {"output_loading_info": True, "weights_only": True, "use_kernels": False}
+        model, report = model_class.from_pretrained(name, **options, **arguments)
     unused = re.compile(r"num_batches_tracked$|^pooler\.")
     if missing := sorted(key for key in report["missing_keys"] if not unused.search(key)):
         raise CocgeError(f"{name or 'The backbone'} lacks the weights {listing(missing)}. Restore them from a copy.")

@@ -2,14 +2,13 @@
 
 import csv
 import json
-import runpy
 import shutil
-from pathlib import Path
 
 import pytest
 
 from cocge_pyg import Config, Predictor, evaluate_labels, export_onnx, inspect_data, train
 from cocge_pyg.datasets import load_splits
+from cocge_pyg.inference.serve_onnx import Tagger
 from cocge_pyg.store.folder import RunFolder
 
 FORM = ["--factors", "colour,shape,tone", "--partial", "--separator", "|"]
@@ -176,17 +175,22 @@ def test_the_audit_judges_each_factor_where_it_has_one_name(table, tmp_path, coc
     assert all(("|" in row["colour"]) != bool(row["colour_probability"]) for row in rows)
 
 
-@pytest.mark.parametrize("share", [0.02, 0.999])
-def test_the_export_answers_as_predict_does(run, photo, share, tmp_path):
+@pytest.mark.parametrize(("share", "is_listed"), [(0.02, False), (0.999, False), (0.5, True)])
+def test_the_export_answers_as_predict_does(run, photo, share, is_listed, tmp_path):
     predictor = Predictor.load(run, device="cpu", unseen_share=share)
+    states = predictor.space.states
+    predictor = predictor.restricted(impossible=[{"colour": name} for name in states[2:]]) if is_listed else predictor
     export_onnx(predictor, tmp_path)
-    tagger = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve_onnx.py"))["Tagger"](tmp_path)
-    found, expected = tagger.predict([tagger.pixels(photo.read_bytes())])[0], predictor.predict(photo, topk=5)[0]
-    assert [(c["state"], c["object"], *c["further"]) for c in found["choices"]] == [c.names for c in expected.choices]
-    assert found["choices"][0]["labels"] == dict(zip(predictor.factors, expected.choices[0].names, strict=True))
-    assert [c["probability"] for c in found["choices"]] == pytest.approx(
-        [c.probability for c in expected.choices], abs=1e-4
-    )
+    tagger, known = Tagger(tmp_path), [{}, {"colour": states[0]}, {"colour": states[1], "shape": "circle"}]
+    answers = tagger.predict([tagger.pixels(photo)] * 3, known)
+    for found, expected in zip(answers, predictor.predict([photo] * 3, topk=5, known=known), strict=True):
+        assert [(c["state"], c["object"], *c["further"]) for c in found["choices"]] == [
+            c.names for c in expected.choices
+        ]
+        assert found["choices"][0]["labels"] == dict(zip(predictor.factors, expected.labels, strict=True))
+        assert [c["probability"] for c in [*found["choices"], *found["factors"].values()]] == pytest.approx(
+            [c.probability for c in [*expected.choices, *(side[0] for side in expected.by_factor)]], abs=1e-4
+        )
 
 
 def test_a_folder_of_labels_takes_no_factors(table, cocge):

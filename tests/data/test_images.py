@@ -10,9 +10,10 @@ from torch.testing import assert_close
 from torchvision import transforms
 
 from cocge_pyg import CocgeError
-from cocge_pyg.data.images import each_image, load_image, pixel_batches
-from cocge_pyg.data.views import Preprocessing
+from cocge_pyg.data.images import each_image, pixel_batches
 from cocge_pyg.migrations import is_ordinary_file
+from cocge_pyg.pixels.reading import load_image
+from cocge_pyg.pixels.views import Preprocessing
 from tests.data.photos import SRGB, SWAPPED, exif
 
 
@@ -61,7 +62,7 @@ def test_exif_rotation_is_applied(tmp_path):
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("cocge_pyg.data.images.MAX_PIXELS", 99)
+    monkeypatch.setattr("cocge_pyg.pixels.reading.MAX_PIXELS", 99)
     noise(10, 10).save(tmp_path / "a.png")
     with pytest.raises(CocgeError, match="a.png: the image has more than 99 pixels"):
         load_image(tmp_path / "a.png")

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from cocge_pyg import CocgeError
 from cocge_pyg.data.cells import LabelForm
-from cocge_pyg.data.label_tables import read_label_file
 from cocge_pyg.data.sources import read_labels
 from cocge_pyg.data.splitting import assign_splits
 
@@ -99,7 +98,7 @@ def test_a_frame_reads_like_its_file(read, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     read(CLEAN)
     assert rows(read_labels(pandas.read_csv("labels.csv", keep_default_na=False, dtype=str))) == ROWS
-    assert "row 0: a value is missing" in str(read_labels(pandas.read_csv("labels.csv")).problems[0])
+    assert "keep_default_na=False" in str(read_labels(pandas.read_csv("labels.csv")).problems[0])
 
 
 def test_both_kinds_of_folders_give_their_labels(data):
@@ -113,7 +112,7 @@ def test_both_kinds_of_folders_give_their_labels(data):
         shutil.move(folder, root / folder.name.replace("_", "/"))
     assert sorted(entry.pair for entry in read_labels(root).entries) == sorted(entry.pair for entry in flat.entries)
     shutil.copytree(root / "red" / "star", root / "light_red_star")
-    assert re.search("light_red_star/.*: its path does not give two labels", str(read_labels(root).problems[0]))
+    assert re.search("light_red_star: its path does not give 2 labels", str(read_labels(root).problems[0]))
 
 
 def held(pairs, splits, name):
@@ -181,6 +180,6 @@ def test_no_row_is_lost_or_doubled_silently(lines, cause, read):
 )
 def test_a_shifted_row_does_not_pass_for_one_with_a_gap(row, cause, read, tmp_path):
     (tmp_path / "t.csv").write_text(f"image,colour,article,gender\npics/b c.jpg,red,hat,men\n{row}")
-    labels = read_label_file(tmp_path / "t.csv", form=LabelForm(("colour", "article", "gender"), partial=True))
+    labels = read_labels(tmp_path / "t.csv", form=LabelForm(("colour", "article", "gender"), partial=True))
     assert [cause in str(problem) for problem in labels.problems] == [True] * bool(cause)
     assert [entry.pair for entry in labels.entries[:-1]] == [("", "shirt", "")] * (not cause)

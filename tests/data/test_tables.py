@@ -73,7 +73,7 @@ def test_hugging_faces_parquet_gives_its_classes_names(root):
 
 
 def test_bad_json_lines_are_named_and_the_others_read(root):
-    lines = ['{"image": "1.png", "state": "a", "object": "x"}', "{broken", '{"image": "2.png", "state": ["a", "b"]}']
+    lines = ['{"image": "1.png", "state": "a", "object": "x"}', "{broken", '{"image": "2.png", "state": {"a": "b"}}']
     (root / "a.jsonl").write_text("\n".join([*lines, '{"image": "3.png", "state": null, "object": "x"}']))
     labels = read_labels(root / "a.jsonl")
     assert rows(labels) == [("1.png", "a", "x")]
@@ -85,7 +85,7 @@ def test_two_sheets_with_the_columns_are_not_guessed_between(root):
     with pandas.ExcelWriter(root / "a.xlsx") as book:
         for sheet in "old", "new":
             pandas.DataFrame(ROWS, columns=COLUMNS).to_excel(book, sheet_name=sheet)
-    with pytest.raises(CocgeError, match="the sheets 'new' and 'old' each have the columns"):
+    with pytest.raises(CocgeError, match="sheet 'new': only the sheet 'old' is read.*others.$"):
         load_labels(root / "a.xlsx")
 
 

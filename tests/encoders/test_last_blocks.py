@@ -11,11 +11,11 @@ import transformers
 from torch.testing import assert_close
 
 from cocge_pyg import CocgeError
-from cocge_pyg.data.views import Preprocessing
 from cocge_pyg.encoders import Backbone, _transformers, load_backbone, tokens
 from cocge_pyg.encoders.blocks import LastBlocks, Tokens
 from cocge_pyg.encoders.features import FeatureCache, extract_features
 from cocge_pyg.encoders.tokens import TokenCache
+from cocge_pyg.pixels.views import Preprocessing
 from cocge_pyg.utils.kernels import QuickLinear
 from tests.encoders.test_transformers import PIXELS, VISION, saved
 

@@ -193,3 +193,23 @@ def test_bin_weights_cannot_run_code(tmp_path):
     torch.save({"weight": print}, tmp_path / "pytorch_model.bin")
     with pytest.raises(CocgeError, match="could run code"):
         load_backbone(str(tmp_path))
+
+
+@pytest.mark.parametrize("kind", ["Siglip", "CLIP", "Dinov2"])
+def test_the_last_pooled_layer_is_the_last_blocks_own_output_and_no_kernel_is_fetched(kind, tmp_path):
+    saved(kind, tmp_path)
+    backbone, heard = load_backbone(str(tmp_path), pooled_layers=[2]), []
+    for name, weight in backbone.named_parameters():  # A norm that has learnt nothing would hide a mistake.
+        if "norm" in name:
+            torch.nn.init.normal_(weight)
+    blocks = next(module for module in backbone.modules() if isinstance(module, torch.nn.ModuleList))
+    blocks[-1].register_forward_hook(lambda _, __, output: heard.append(output[0] if type(output) is tuple else output))
+    assert_close(backbone(PIXELS)[:, -16:], F.layer_norm(heard[0], [16]).mean(dim=1))
+    assert not backbone.network.model.use_kernels
+
+
+def test_a_folder_without_its_preprocessor_says_so(tmp_path):
+    saved("Dinov2", tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    with pytest.raises(CocgeError, match="preprocessor_config.json is missing"):
+        load_backbone(str(tmp_path))

@@ -1,4 +1,5 @@
 import csv
+import json
 import re
 
 import pytest
@@ -22,6 +23,14 @@ def test_changed_and_misspelt_labels_lead_where_a_classifier_could_learn_them_by
     found = weigh_evidence(inputs, names, deal_folds(range(120), 5, seed=0))
     assert set(found.doubt.topk(3).indices.tolist()) == {0, 5, 10}
     assert [found.suggestions[row] for row in (0, 5, 10)] == ["a", "b", "c"]
+
+
+def test_a_rare_name_that_is_right_comes_after_common_ones_that_are_wrong():
+    classes = torch.cat([torch.arange(400) % 4, torch.arange(4, 34).repeat_interleave(2)])
+    inputs, names = components(torch.randn(34, 200)[classes] + torch.randn(460, 200)), list(map(str, classes.tolist()))
+    names[:3] = "123"
+    doubt = weigh_evidence(inputs, names, deal_folds(range(460), 5, seed=0)).doubt
+    assert set(doubt.topk(3).indices.tolist()) == {0, 1, 2}
 
 
 def test_a_rows_own_label_has_no_say_in_its_suggestion():
@@ -65,8 +74,10 @@ def test_the_table_ranks_every_row_and_names_the_line(audited, labels):
 
 def test_the_page_holds_its_pictures_and_labels_stay_text(audited):
     page = (audited[0] / "audit.html").read_text(encoding="utf-8")
-    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
-    assert "<del>&lt;b&gt;</del> → <ins>green</ins>" in page
+    items = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])["items"]
+    (item,) = (item for item in items if item["source"].endswith(f"{audited[1].parent.name}/{audited[1].name}"))
+    assert (item["label"][0], item["guesses"][0], item["picture"][:5]) == ("<b>", ["green"], "data:")
+    assert ("<b>" in page, str(audited[0]) in page, "http" in re.sub('base64,[^"]*', "", page)) == (False,) * 3
 
 
 def test_the_page_counts_the_sure_suggestions_apart(audited):

@@ -36,7 +36,16 @@ INTERNAL = {
         "model_post_init",
         "factor_names",
     },
-    "Dataset": {"folder", "filled_split", "describe_splits", "merged", "locate", "whole_space", "name_on_disk"}
+    "Dataset": {
+        "folder",
+        "filled_split",
+        "describe_splits",
+        "describe_names",
+        "merged",
+        "locate",
+        "whole_space",
+        "name_on_disk",
+    }
     | {
         "learnt_splits",
         "rows",
@@ -49,18 +58,20 @@ INTERNAL = {
         "with_vocabulary",
         "seen_pairs",
     },
+    "Audit": {"image_folder", "column", "form"},
     "Split": {"subset"},
     "Candidates": {"prepared"},
     "CompositionSpace": {"between"},
     "PriorTree": {"of", "scaled", "scores", "log_total", "log_marginals", "best"},
-    "Predictor": {"sides"},
+    "Predictor": {"sides", "given", "answers", "kind"},
+    "Backbone": {"parts", "cached_reader"},
     "GraphEmbedder": {"is_factored"},
     "GraphModel": {"loss_pairs"},
     "Execution": {"team", "half_dtype", "budget_bytes"},
     "Inspection": {"dataset"},
     "update_from": {"team"},
 }
-MADE_FOR_YOU = {"Checkpoint", "Describer"}
+MADE_FOR_YOU = {"Predictions", "Suggestions", "Checkpoint", "Describer"}
 INTRODUCTION = """# API reference
 
 <!-- Written from the code by: python -m tests.release.reference -->

@@ -4,7 +4,6 @@ import errno
 import itertools
 import json
 import os
-import runpy
 import shutil
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, train
 from cocge_pyg.captioning import CaptionConfig, score_survey, train_captioner
 from cocge_pyg.captioning.runs import CaptionFolder
 from cocge_pyg.encoders import features, tokens
+from cocge_pyg.inference.serve_onnx import Tagger
 from cocge_pyg.store.folder import RunFolder
 from tests.release.stored import ARCHIVES, RUNS, captions, model_behaviour, photos, predictions
 
@@ -113,7 +113,7 @@ def test_a_program_that_names_the_preset_resumes_with_the_runs_own_model(expecte
 def test_an_export_is_served_the_same(expected):
     if "factors" not in expected:
         pytest.skip("that release had no export")
-    tagger = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve_onnx.py"))["Tagger"](Path("export"))
+    tagger = Tagger(Path("export"))
     (best, _) = tagger.predict([tagger.pixels(photos("factors")[0].read_bytes())])[0]["choices"]
     found = [best["state"], best["object"], *best["further"], best["probability"]]
     assert found == pytest.approx(expected["factors"]["predictions"][0][0], abs=1e-3)

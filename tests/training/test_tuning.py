@@ -1,8 +1,5 @@
 """Runs whose backbone's last block learns after the model."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,6 +8,7 @@ from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, evaluate, expor
 from cocge_pyg.datasets import FeatureDataset
 from cocge_pyg.encoders import load_backbone
 from cocge_pyg.encoders.features import extract_features
+from cocge_pyg.inference.serve_onnx import Tagger
 from cocge_pyg.store.folder import RunFolder
 from cocge_pyg.training.schedule import Schedule
 from tests.encoders.test_transformers import saved
@@ -48,7 +46,7 @@ def test_evaluation_from_tokens_equals_prediction_from_pixels(tuned):
 def test_the_export_has_the_tuned_blocks(tuned, shapes, tmp_path):
     pytest.importorskip("onnxscript")
     export_onnx(Predictor.load(tuned.folder), tmp_path)
-    tagger = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve_onnx.py"))["Tagger"](tmp_path)
+    tagger = Tagger(tmp_path)
     photo = next(shapes.glob("images/*/*.png"))
     (answer,), (expected,) = (
         tagger.predict([tagger.pixels(photo.read_bytes())]),

@@ -1,16 +1,23 @@
 """What a GPU needs, as far as a CPU can show it."""
 
+import errno
+import sys
 import warnings
 
+import psutil
 import pytest
 import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cocge_pyg import Checkpoint, CocgeError, train
+from cocge_pyg.encoders import load_backbone
+from cocge_pyg.encoders._engines import engine
+from cocge_pyg.nn import execution
 from cocge_pyg.training.optimisation import Trainer
 from cocge_pyg.utils.devices import choose_device
 from cocge_pyg.utils.distributed import Team
+from cocge_pyg.utils.locks import held
 from tests.helpers import FEATURES, loss_and_gradients, make_batch, make_model, make_space, quick_config
 
 STEPS = [{}, {"negatives": 9}, {"memory_budget_mib": 0}, {"precision": "float16"}, {"dropout_on": "nodes"}]
@@ -151,3 +158,36 @@ def test_training_checks_the_card_before_it_reads_or_writes(cards, cocge, tmp_pa
     cards((7, 0))
     status, _, err = cocge("train", tmp_path / "absent.csv", "--out", tmp_path / "run", "--device", "cuda")
     assert (status != 0, "has no kernels" in err, (tmp_path / "run").exists()) == (True, True, False)
+
+
+def test_a_parent_containers_limit_and_ulimit_bound_the_memory(tmp_path, monkeypatch):
+    resource, measure = pytest.importorskip("resource"), execution.device_memory.__wrapped__
+    if sys.platform != "linux":
+        pytest.skip("needs Linux")
+    monkeypatch.setattr(execution, "_GROUPS", tmp_path)
+    (tmp_path / "memory.max").write_text(f"{2**31}\n")
+    assert measure(torch.device("cpu")) == 2**31
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, before[1]))
+    try:
+        assert measure(torch.device("cpu")) == pytest.approx(2**30, rel=0.1)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+def test_a_file_system_without_locks_leaves_no_marker_that_stops_the_next_job(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "no flock")
+
+    with held(tmp_path / "lock"), pytest.raises(TimeoutError), held(tmp_path / "lock"):
+        pass
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    with held(tmp_path / "lock"), held(tmp_path / "lock"):  # The first stands for a job that was killed.
+        assert (tmp_path / "lock").exists()
+
+
+def test_exact_extraction_turns_tf32_off():
+    backbone, seen = load_backbone("small-cnn"), []
+    backbone.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    engine(backbone)(torch.zeros(1, 32, 32, 3))
+    assert (seen, torch.backends.cudnn.allow_tf32) == ([False], True)

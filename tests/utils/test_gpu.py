@@ -53,3 +53,10 @@ def test_a_gpu_step_never_waits_for_the_device(settings, gpu):
 def test_a_gpu_run_evaluates_as_logged(settings, shapes, tmp_path, gpu):
     result = train(shapes, tmp_path, quick_config(device=gpu, **settings))
     assert evaluate(tmp_path, split="val", device=gpu).metrics.auc == pytest.approx(result.best["auc"], abs=0.5)
+
+
+def test_features_that_do_not_fit_the_gpu_go_there_in_blocks(shapes, tmp_path, gpu, monkeypatch):
+    config = quick_config(device=gpu, model="cocge-prior", whiten=8, hard_mask=True)
+    expected = train(shapes, tmp_path / "whole", config).best
+    monkeypatch.setattr("cocge_pyg.tasks.inputs.device_memory", lambda _: 0)
+    assert train(shapes, tmp_path / "blocks", config).best["loss"] == pytest.approx(expected["loss"], rel=0.05)

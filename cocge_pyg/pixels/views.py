@@ -3,11 +3,12 @@
 import math
 import random
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from PIL import Image, ImageOps
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,14 @@ class Preprocessing:
         view = self._resized(image, (left, top, min(left + w, width), min(top + h, height)))
         return ImageOps.mirror(view) if rng.random() < 0.5 else view
 
-    def normalize(self, pixels: Tensor) -> Tensor:
+    def normalize(self, pixels: "Tensor") -> "Tensor":
         """uint8 ``[B, crop, crop, 3]`` -> float ``[B, 3, crop, crop]``, channels last in memory."""
         # Whole rows at once: broadcasting over three channels is several times slower.
+        floats = pixels.flatten(2).float()
         mean, std = (
-            torch.tensor([255 * value for value in values] * pixels.shape[2], device=pixels.device)
-            for values in (self.mean, self.std)
+            floats.new_tensor([255 * value for value in values] * pixels.shape[2]) for values in (self.mean, self.std)
         )
-        rows: Tensor = (pixels.flatten(2).float() - mean).div_(std).unflatten(2, (-1, 3))
+        rows: Tensor = (floats - mean).div_(std).unflatten(2, (-1, 3))
         return rows.permute(0, 3, 1, 2)
 
     def _with_border(self, image: Image.Image) -> Image.Image:

@@ -1,15 +1,14 @@
 """Turn an image file, its bytes or an array of pixels into a Pillow image. Errors here do not name the image."""
 
 import re
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
-from torch import Tensor
 
-from cocge_pyg.data.appearance import eight_bits
 from cocge_pyg.errors import CocgeError
+from cocge_pyg.pixels.appearance import eight_bits
 
 _CHANNELS = (1, 3, 4)
 _HEIC = re.compile(rb"(?s)....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)")
@@ -72,9 +71,9 @@ def _other_tiff(stream: IO[bytes], max_pixels: int) -> Image.Image:
         return image
 
 
-def from_array(array: np.ndarray | Tensor) -> Image.Image:
-    """From ``[H, W]``, ``[H, W, C]`` or ``[C, H, W]``, where the channels are grey, RGB or RGBA."""
-    if isinstance(array, Tensor):
+def from_array(array: Any) -> Image.Image:
+    """From an array or a tensor ``[H, W]``, ``[H, W, C]`` or ``[C, H, W]``, in grey, RGB or RGBA."""
+    if not isinstance(array, np.ndarray):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
     pixels = _channels_last(array)
     if pixels.dtype.kind not in "buif":
