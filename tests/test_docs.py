@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from cocge_pyg import Config, train
 from cocge_pyg.captioning import CaptionConfig
@@ -78,6 +79,8 @@ def test_the_examples_run(name, reader, cocge, monkeypatch):
             if "--tune-blocks" in words:  # Only a transformer has blocks to tune.
                 saved("Dinov2", Path("vit"))
                 quick += " --backbone vit --tune-blocks 1"
+            if "suggest" in words:  # The reader's new photos are all labelled ones.
+                Image.effect_noise((32, 32), 99).save("new-photos/new.png")
             status, _, err = cocge(*words, *quick.split())
             assert status == 0, (words, err)
     exec("\n".join(blocks(name, "python")), {})

@@ -59,6 +59,7 @@ INTERNAL = {
         "seen_pairs",
     },
     "Audit": {"image_folder", "column", "form"},
+    "Suggestions": {"config", "image_folder", "names"},
     "Split": {"subset"},
     "Candidates": {"prepared"},
     "CompositionSpace": {"between"},
