@@ -117,7 +117,7 @@ function offer(side, step) {
   focusOn(side);
 }
 
-if (items.length) {
+function start() {
   const skip = () => (decided.get(current) ? show(nextOpen(current)) : decide(null));
   for (const [id, action] of Object.entries({ accept, skip, undo, save })) byId(id).onclick = action;
   document.addEventListener("keydown", (event) => {
@@ -134,6 +134,8 @@ if (items.length) {
   });
   load();
   show(nextOpen(0));
-} else {
-  byId("editor").hidden = true;
 }
+
+// Chromium now and then gives a local file an empty storage, if it is asked before the page has loaded.
+if (items.length) addEventListener("load", start);
+else byId("editor").hidden = true;

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
@@ -59,7 +60,7 @@ def test_without_the_flags_a_gap_is_an_error_and_a_set_gets_a_hint(table, cocge)
     assert "'Blue | cyan'. If each of them is true, add --separator '|'" in out
     status, out, _ = cocge("inspect", table, *FORM)
     assert status == 0
-    assert "tone: 2 names; 30 images have none, and 0 several." in out
+    assert re.search(r"tone has 2 names: .* 30 images have none, and 0 several.", out)
 
 
 @pytest.mark.parametrize(("cell", "hint"), [("NA", "--partial"), ("red/blue", "--separator '/'"), ("red/ish", None)])

@@ -29,6 +29,11 @@ from cocge_pyg.models import create_model, list_models
 from tests.helpers import FEATURES
 
 
+def exported_answers(checkpoint, topk, features):
+    """The ids, probabilities and seen flags, with no name known."""
+    return answers_of(checkpoint, topk).best(features, [torch.zeros(1, size) for size in checkpoint.space.shape])[:3]
+
+
 def untrained(shape, seen_share=0.4, **settings):
     names = [[f"{letter}{n}" for n in range(size)] for letter, size in zip("abcde", shape, strict=False)]
     seen = (torch.rand(math.prod(shape)) < seen_share).nonzero()[:, 0]
@@ -99,7 +104,7 @@ def test_answers_marginals_figures_and_the_export_equal_an_enumeration(shape, se
                 assert {n.name: n.probability for n in names} == pytest.approx(
                     {n: p for n, p in sums.items() if p}, abs=1e-5
                 )
-    ids, found, seen = answers_of(checkpoint, 4).best(features)
+    ids, found, seen = exported_answers(checkpoint, 4, features)
     assert_close(found, chances.topk(4).values.float(), atol=1e-5, rtol=0)
     assert_close((found, seen), (chances.gather(1, ids).float(), space.seen_mask[ids]), atol=1e-5, rtol=0)
     labels, metric = scores.topk(3).indices[torch.arange(6), torch.arange(6) % 3], CompositionMetric(space, topk=2)
@@ -185,7 +190,7 @@ def test_impossible_combinations_are_never_answered_nor_exported():
     assert [sum(c.names[:2] == ("a0", "b0") for c in choices) for choices in answers] == [2, 0]
     assert (len(answers[1]), sum(c.probability for c in answers[1])) == (22, pytest.approx(1))
     assert ruled.feasibility_between("state", "object")[0, 0] == -1
-    ids, chances, _ = answers_of(ruled.checkpoint, 3).best(everything[:1])
+    ids, chances, _ = exported_answers(ruled.checkpoint, 3, everything[:1])
     assert ruled.space.decode(ids[0]) == [c.names for c in answers[1][:3]]
     assert chances[0].tolist() == pytest.approx([c.probability for c in answers[1][:3]], abs=1e-5)
     with pytest.raises(CocgeError, match="include a1 b0 c0, .* listed as impossible"):
@@ -197,7 +202,7 @@ def test_the_closed_world_and_new_names_take_three_factors():
     predictor = fit(features, labels, **QUICK, world="closed")
     choices = predictor.predict_features(everything[:1], topk=99)[0].choices
     assert {choice.names for choice in choices} == set(labels)
-    ids = answers_of(predictor.checkpoint, 3).best(everything[:1])[0]
+    ids = exported_answers(predictor.checkpoint, 3, everything[:1])[0]
     assert predictor.space.decode(ids[0]) == [choice.names for choice in choices[:3]]
     wider = predictor.extended(names={"factor 3": ["c2"]}, vectors={"c2": predictor.checkpoint.words[-1]})
     assert (wider.space.shape, wider.space.num_pairs) == ((3, 4, 3), 22 + 12)

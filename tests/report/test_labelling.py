@@ -63,8 +63,9 @@ def test_the_whole_loop(started, browser, tmp_path, cocge):
     assert str(tmp_path.parent) not in (out / "label.html").read_text()
     browser.get((out / "label.html").as_uri())
     press(browser, ENTER, "LIG", TAB, "=", ENTER, ESCAPE, "<", ENTER, CONTROL + "z")
-    browser.refresh()
-    assert browser.find_element("id", "progress").text == "2 accepted, 1 skipped, 3 left."
+    for _ in range(40):  # A page that reads its storage too early loses it in one reload of twenty.
+        browser.refresh()
+        assert browser.find_element("id", "progress").text == "2 accepted, 1 skipped, 3 left."
     press(browser, "navy", TAB, "cir", ENTER, "na", TAB, "circle", ENTER, "gre", DELETE)
     assert "a new name" in browser.find_element("id", "fields").text
     later = saved(browser, tmp_path)

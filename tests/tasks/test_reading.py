@@ -87,10 +87,10 @@ def test_groups_that_cannot_give_the_usual_shares_are_warned_of(shop):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        (["images/red_hat", "images/blue_bag"], "it would have the state 'images'"),
-        (["train/cat", "test/cat", "extra/dog"], "it would have the state 'test', 'train'"),
-        (["cat/train", "cat/val", "dog/train"], "it would have the object 'train', 'val'"),
-        (["tabby_cat", "golden_retriever", "sea_lion"], "no two folders share a label"),
+        (["images/red_hat", "images/blue_bag"], "'images' would be a label"),
+        (["train/cat", "test/cat", "extra/dog"], "3 folders have no labels"),
+        (["cat/train", "cat/val", "dog/train"], "'train', 'val' would be a label"),
+        (["tabby_cat", "golden_retriever", "sea_lion"], "do not recur in other combinations"),
         (["shop/hat", "shop/bag"], "every image has the state 'shop'"),
     ],
 )
@@ -106,8 +106,10 @@ def test_a_folder_with_a_table_is_not_taken_for_labels_but_its_run_goes_on(data,
     config = quick_config(epochs=1, words=[str(data / "words.txt")])
     train(data / "images", tmp_path / "run", config)
     (data / "images" / "styles.csv").touch()
-    with pytest.raises(CocgeError, match="holds styles.csv, so its folders' names are not taken for labels"):
-        inspect_data(data / "images")
+    (problem,) = inspect_data(data / "images").problems
+    assert "it holds styles.csv, which may have the labels" in str(problem)
+    with pytest.raises(CocgeError, match="it holds styles.csv"):
+        train(data / "images", tmp_path / "other", config)
     assert len(train(data / "images", tmp_path / "run", config.updated(epochs=2), resume=True).history) == 2
 
 
