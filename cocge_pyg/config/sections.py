@@ -187,10 +187,11 @@ class EncoderSettings(Section):
     pooled_layers: tuple[PositiveInt, ...] = _setting(
         (), "Layers of a transformers or timm backbone, counted from 1, whose mean patch is added to the features."
     )
-    extraction: Extraction = _setting(
+    draft_jpegs: bool = _setting(False, "Decode large JPEGs [at a fraction of their size](backbones.md#photos).")
+    extraction: Literal["auto", Extraction] = _setting(
         "exact",
-        "`int8` computes frozen features [with 8-bit numbers](backbones.md#extraction), which is quicker on some "
-        "CPUs but not exact.",
+        "`rotated-int8` and `int8` compute frozen features [with 8-bit numbers](backbones.md#extraction), which is "
+        "quicker on a CPU. `auto` is `rotated-int8` there, and `exact` on a GPU or for a backbone that learns.",
     )
     finetune: bool = _setting(False, "Train the backbone too, on random crops and flips.", flag="")
     min_crop_area: Annotated[float, Range(0, 1, strict=True)] = _setting(

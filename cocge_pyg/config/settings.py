@@ -92,10 +92,12 @@ class Config(
             raise CocgeError("converge needs a learning rate that decays. Set lr_half_life, or converge=false.")
         if self.features and self.features.lower().endswith((".npy", ".safetensors", ".parquet")):
             values["input"] = "features"
-        if self.input == "text" and (self.features or self.finetune or self.tune_blocks or self.extraction != "exact"):
+        if self.input == "text" and (self.features or self.finetune or self.tune_blocks or "int8" in self.extraction):
             raise CocgeError("Texts are encoded frozen and exactly. Leave out --features, any tuning, and extraction.")
         if self.features and self.finetune:
             raise CocgeError("A feature file has no backbone to fine-tune. Leave out --features or --finetune.")
+        if "int8" in self.extraction and (self.finetune or self.tune_blocks):
+            raise CocgeError("A backbone cannot learn in int8. Leave out the tuning, or set extraction=exact.")
         if self.extra_backbone and (self.finetune or self.tune_blocks):
             raise CocgeError("Two backbones stay frozen. Add --set extra_backbone=, or leave out the tuning.")
         if self.tune_blocks:
@@ -113,7 +115,6 @@ class Config(
         obstacles = {
             "--finetune, which trains all blocks": self.finetune,
             "--features, which has no backbone": self.features,
-            "extraction=int8, which cannot learn": self.extraction == "int8",
         }
         for obstacle in filter(obstacles.get, obstacles):
             raise CocgeError(f"tune_blocks does not go with {obstacle}. Leave that out, or use --tune-blocks 0.")

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from cocge_pyg.data.digests import content_digest
 from cocge_pyg.errors import CocgeError, listing
-from cocge_pyg.pixels.reading import ImageSource, content_of, load_image, unreadable
+from cocge_pyg.pixels.reading import SKETCH_SIDE, ImageSource, content_of, load_image, unreadable
 from cocge_pyg.pixels.views import Preprocessing
 
 _BATCHES_AHEAD = 2
@@ -29,7 +29,7 @@ IMAGE_SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\b", re.IG
 
 def thumbnail(path: Path, side: int = 160) -> str:
     """A data URL of the image with at most ``side`` pixels a side, for a page that holds its own pictures."""
-    image = load_image(path)
+    image = load_image(path, least_side=side)
     image.thumbnail((side, side))
     return data_url(image, "jpeg")
 
@@ -46,7 +46,7 @@ def image_problems(paths: Sequence[Path]) -> dict[Path, str]:
 
     def problem(path: Path) -> str | None:
         try:
-            load_image(path, sketch=True)
+            load_image(path, least_side=SKETCH_SIDE)
         except CocgeError as error:
             return str(error)
         return None
@@ -132,21 +132,21 @@ def pixel_batches(
         start: The position of the first image. Positions run on through all batches.
     """
 
-    def load(source: ImageSource, position: int) -> Image.Image:
+    def load(source: ImageSource, position: int, least_side: int | None) -> Image.Image:
         if not isinstance(source, str | os.PathLike):
-            return load_image(source, f"images[{position}]")
+            return load_image(source, f"images[{position}]", least_side=least_side)
         if digests is None:
-            return load_image(source)
+            return load_image(source, least_side=least_side)
         try:
             content = Path(source).read_bytes()
         except OSError as error:
             raise unreadable(source, error) from error
         digests[position] = content_digest(content)
-        return load_image(content, str(source))
+        return load_image(content, str(source), least_side=least_side)
 
     def decode(source: ImageSource, seed: int | None, position: int) -> np.ndarray:
         try:
-            image = load(source, position)
+            image = load(source, position, preprocessing.least_side if seed is None else None)
         except CocgeError as error:
             if errors is None:
                 raise

@@ -14,7 +14,7 @@ from PIL import Image
 
 from cocge_pyg.data.digests import file_digest
 from cocge_pyg.errors import CocgeError
-from cocge_pyg.pixels.reading import load_image
+from cocge_pyg.pixels.reading import SKETCH_SIDE, load_image
 
 _LUMA_SIDE, _CHROMA_SIDE = 12, 4
 _LUMA = _LUMA_SIDE**2
@@ -43,7 +43,7 @@ def _photo(path: Path) -> Photo:
     digest = ""
     with suppress(CocgeError, OSError, ValueError):  # Whatever needs the image says what is wrong with it.
         if path.stat().st_size and (digest := file_digest(path)) not in _looks:
-            luma, *chroma = load_image(path, sketch=True).convert("YCbCr").split()
+            luma, *chroma = load_image(path, least_side=SKETCH_SIDE).convert("YCbCr").split()
             sides = [(luma, _LUMA_SIDE), *((plane, _CHROMA_SIDE) for plane in chroma)]
             _looks[digest] = b"".join(plane.resize((n, n), Image.Resampling.BILINEAR).tobytes() for plane, n in sides)
     return Photo(digest, _looks.get(digest, b""))

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cocge_pyg.encoders.onnx_graph import PIXELS, backbone_graph, open_session, require_onnx
+from cocge_pyg.encoders.onnx_graph import PIXELS, backbone_graph, open_session
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.utils.kernels import QuickLinear
 from cocge_pyg.utils.storage import cache_root, write_atomically
@@ -31,7 +31,7 @@ _sessions: WeakKeyDictionary["Backbone", tuple[object, Any]] = WeakKeyDictionary
 def engine(backbone: "Backbone") -> Callable[[Tensor], Tensor]:
     """A function from uint8 ``[B, crop, crop, 3]`` to ``[B, width]``, both on the CPU. It holds for these weights."""
     backbone.eval()
-    if backbone.extraction == "int8":
+    if backbone.extraction != "exact":
         session = _int8_session(backbone)
         return lambda pixels: torch.cat(
             [torch.from_numpy(session.run(None, {PIXELS: part.numpy()})[0]) for part in pixels.split(_CPU_BATCH_SIZE)]
@@ -76,7 +76,6 @@ class QuickKernels(QuickLinear):
 
 
 def _int8_session(backbone: "Backbone") -> Any:
-    require_onnx("extraction=int8")
     weights = [(weight.data_ptr(), weight._version) for weight in backbone.state_dict().values()]
     state = weights, backbone.preprocessing, torch.get_num_threads()
     if backbone not in _sessions or _sessions[backbone][0] != state:

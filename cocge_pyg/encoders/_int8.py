@@ -2,8 +2,13 @@
 
 onnxruntime's own dynamic quantisation takes one scale for a whole batch, so an image's features would depend on the
 other images in it. Here each patch has its own scale, which is also more accurate.
+
+A few channels of a transformer are far larger than the rest, and would leave those few bits. Turning blocks of
+channels by a Hadamard matrix, and the weights with them, spreads them out and keeps the product (Ashkboos et al.,
+QuaRot, 2024). That more than halves the error of SigLIP's features, and needs no sample of photos.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,11 +16,12 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 _RUNTIME = "com.microsoft"
 _TOP = 127
+_BLOCK = 32
 
 
-def quantise(model: ModelProto) -> int:
+def quantise(model: ModelProto, *, rotated: bool) -> int:
     """Replace each product with a constant matrix, in place, and return how many there were."""
-    graph, rewriter = model.graph, _Rewriter()
+    graph, rewriter = model.graph, _Rewriter(_BLOCK if rotated else 1)
     matrices = {
         tensor.name: tensor
         for tensor in graph.initializer
@@ -49,8 +55,17 @@ def integer_weights(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (weights / scales).round().astype(np.int8), scales
 
 
+def hadamard(size: int) -> np.ndarray:
+    """Orthogonal and symmetric, for a ``size`` that is a power of two."""
+    matrix = np.ones((1, 1))
+    while len(matrix) < size:
+        matrix = np.kron(matrix, [[1, 1], [1, -1]])
+    return (matrix / math.sqrt(size)).astype(np.float32)
+
+
 class _Rewriter:
-    def __init__(self) -> None:
+    def __init__(self, block: int) -> None:
+        self.block = block
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self._rows: dict[str, tuple[str, str]] = {}
@@ -59,12 +74,18 @@ class _Rewriter:
         self._last_axis = self._constant(np.array([-1], np.int64))
 
     def product(self, rows: str, weights: np.ndarray, output: str) -> None:
+        turn = hadamard(math.gcd(self.block, len(weights)))
+        weights = (turn @ weights.reshape(-1, len(turn), weights.shape[1])).reshape(weights.shape)
         if rows not in self._rows:  # Queries, keys and values share their input.
-            self._rows[rows] = self._integer_rows(rows)
+            self._rows[rows] = self._integer_rows(self._turned(rows, turn) if len(turn) > 1 else rows)
         integers, row_scales = self._rows[rows]
         matrix, column_scales = map(self._constant, integer_weights(weights))
         inputs = integers, matrix, self._one, column_scales, self._zero_point
         self._node("Mul", self._node("MatMulIntegerToFloat", *inputs, domain=_RUNTIME), row_scales, output=output)
+
+    def _turned(self, rows: str, turn: np.ndarray) -> str:
+        blocks = self._node("Reshape", rows, self._constant(np.array([-1, len(turn)], np.int64)))
+        return self._node("Reshape", self._node("MatMul", blocks, self._constant(turn)), self._node("Shape", rows))
 
     def _integer_rows(self, rows: str) -> tuple[str, str]:
         node, axis = self._node, self._last_axis

@@ -28,7 +28,7 @@ class Backbone(Encoder):
     """Maps uint8 pixels ``[B, crop, crop, 3]`` to features ``[B, width]``.
 
     ``architecture`` is enough to rebuild the network without a download, so a checkpoint needs nothing else.
-    ``extraction`` says how frozen features are computed: ``exact`` in float32, or in ``int8``. Calling the module
+    ``extraction`` says how frozen features are computed: ``exact`` in float32, or with 8 bits. Calling the module
     itself always computes in float32.
     """
 
@@ -144,6 +144,7 @@ def load_backbone(
     image_size: int | None = None,
     pooled_layers: Sequence[int] = (),
     extraction: Extraction = "exact",
+    draft: bool = False,
 ) -> Backbone:
     """Load pretrained weights.
 
@@ -154,7 +155,8 @@ def load_backbone(
         preprocessing: The weights' own, the paper's resize and crop, or the ``whole`` image with no crop.
         image_size: Scales the resize and the crop so that the crop has this side.
         pooled_layers: Layers of a transformers or timm model, counted from 1, whose mean patch joins the features.
-        extraction: Whether frozen features are ``exact``, or are computed in ``int8``, which is quicker on a CPU.
+        extraction: Whether frozen features are ``exact``, or are computed with 8 bits, which is quicker on a CPU.
+        draft: Decode large JPEGs at a fraction of their size.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -164,7 +166,7 @@ def load_backbone(
     chosen = named[preprocessing] if isinstance(preprocessing, str) else preprocessing
     if image_size is not None:
         chosen = replace(chosen, resize=round(chosen.resize * image_size / chosen.crop), crop=image_size)
-    backbone = Backbone(name, network, architecture, chosen)
+    backbone = Backbone(name, network, architecture, replace(chosen, draft=True) if draft else chosen)
     backbone.extraction = _checked_extraction(extraction)
     return backbone
 

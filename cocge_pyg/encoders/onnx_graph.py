@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from copy import deepcopy
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,18 +26,11 @@ _MOST_BYTES = 2**31 - 2**24
 _TOLERANCE = 1e-3
 
 
-def require_onnx(purpose: str) -> None:
-    """Name the extra if it is missing. ``purpose`` starts the message, as in ``"Exporting a model"``."""
-    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise CocgeError(f"{purpose} needs an extra. Run: pip install 'cocge_pyg[onnx]'")
-
-
 def backbone_graph(backbone: "Backbone") -> "ModelProto":
     """The graph from ``pixels``, uint8 ``[batch, crop, crop, 3]``, to ``features``, float32 ``[batch, width]``.
 
     It computes in int8 if the backbone's ``extraction`` says so, and then only onnxruntime can run it.
     """
-    require_onnx("Turning a backbone into ONNX")
     if sum(weight.nbytes for weight in backbone.state_dict().values()) > _MOST_BYTES:
         raise CocgeError(f"The backbone {backbone.name!r} is too large for one ONNX file. Choose a smaller one.")
     on_cpu = backbone if backbone.device.type == "cpu" and not backbone.training else deepcopy(backbone).cpu().eval()
@@ -54,10 +46,10 @@ def backbone_graph(backbone: "Backbone") -> "ModelProto":
         expected = on_cpu(pixels)
     if found.shape != expected.shape or not (found - expected).abs().max() <= _TOLERANCE * expected.abs().max():
         raise CocgeError(f"The backbone {backbone.name!r} gives other features in ONNX. Choose another one.")
-    if backbone.extraction == "int8":
+    if backbone.extraction != "exact":
         from cocge_pyg.encoders._int8 import quantise
 
-        if not quantise(graph):
+        if not quantise(graph, rotated=backbone.extraction == "rotated-int8"):
             logger.warning("%s has no linear layers over patches, so int8 leaves it in float32.", backbone.name)
     return graph
 

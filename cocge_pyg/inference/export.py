@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from cocge_pyg.encoders.onnx_graph import FEATURES, backbone_graph, module_graph, open_session, require_onnx
+from cocge_pyg.encoders.onnx_graph import FEATURES, backbone_graph, module_graph, open_session
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.inference.predictor import Predictor
 from cocge_pyg.inference.static_answers import Answers, answers_of
@@ -33,7 +33,7 @@ _REQUIREMENTS = "numpy\nonnxruntime>=1.20\npillow>=11.3\npillow-heif>=0.16\ntiff
 
 
 def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path:
-    """Write ``model.onnx`` and ``model.json``, and return the former's path. It needs the extra ``onnx``.
+    """Write ``model.onnx`` and ``model.json``, and return the former's path.
 
     The model maps any number of images to the answers of ``predictor.predict``. The JSON has the names, and says how to
     prepare an image. Beside them go ``serve_onnx.py``, which uses both, and the reader of photos that it needs.
@@ -49,7 +49,6 @@ def export_onnx(predictor: Predictor, out: str | Path, *, topk: int = 5) -> Path
         raise CocgeError("A model is exported from the CPU. Load it with device='cpu'.")
     if topk < 1:
         raise CocgeError(f"topk is {topk}. Give 1 or more.")
-    require_onnx("Exporting a model")
     _prepare_folder(model_file, description)
     answers = answers_of(checkpoint, topk).eval()
     crop = backbone.preprocessing.crop
@@ -160,4 +159,5 @@ def _recipe(view: Preprocessing) -> Record:
         "crop": view.crop,
         "interpolation": view.interpolation,
         "fill": [round(255 * value) for value in view.mean],
+        "draft": view.draft,
     }

@@ -27,7 +27,8 @@ MOST_BYTES = 50_000_000
 
 def view_of(recipe: Mapping[str, Any]) -> Preprocessing:
     fill = tuple(value / 255 for value in recipe["fill"])
-    return Preprocessing(recipe["resize"], recipe["crop"], recipe["interpolation"], fill, crop_mode=recipe["mode"])
+    sides, draft = (recipe["resize"], recipe["crop"]), recipe.get("draft", False)
+    return Preprocessing(*sides, recipe["interpolation"], fill, crop_mode=recipe["mode"], draft=draft)
 
 
 class Tagger:
@@ -50,7 +51,7 @@ class Tagger:
 
     def pixels(self, photo: ImageSource) -> np.ndarray:
         """A photo's path or bytes -> uint8 [crop, crop, 3]. The model does the normalising."""
-        return np.asarray(self.view.centre_view(load_image(photo)))
+        return np.asarray(self.view.centre_view(load_image(photo, least_side=self.view.least_side)))
 
     def predict(self, batch: Sequence[np.ndarray], known: Sequence[Mapping[str, str]] = ()) -> list[dict[str, Any]]:
         """``known`` has each photo's known labels, such as ``{"article": "shirt"}``."""

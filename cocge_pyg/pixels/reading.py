@@ -20,25 +20,26 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = Union[str, Path, bytes, bytearray, memoryview, IO[bytes], Image.Image, np.ndarray, "Tensor"]
 
 MAX_PIXELS = 80_000_000
-_SKETCH_SIDE = 128
+SKETCH_SIDE = 128
 # A caller may give one open file, or one Pillow image that has not been read yet, several times.
 _CALLERS_OBJECTS = threading.Lock()
 
 
-def load_image(source: ImageSource, name: str | None = None, *, sketch: bool = False) -> Image.Image:
+def load_image(source: ImageSource, name: str | None = None, *, least_side: int | None = None) -> Image.Image:
     """An upright 8-bit sRGB image. Transparency is laid on white; an animation gives its first frame.
 
     Args:
         source: A path, a file's bytes, a file opened in binary mode, a Pillow image, or an array or tensor of pixels.
         name: What errors call the image. By default it is the path.
-        sketch: Decode a JPEG at down to an eighth of its size, which is quicker and finds the same faults.
+        least_side: Decode a JPEG at down to an eighth of its size, while both sides keep this many pixels. That is
+            quicker, and finds the same faults.
     """
     source = Path(source) if isinstance(source, str | os.PathLike) else source
     name = name or (str(source) if isinstance(source, Path) else "The input")
     try:
         if hasattr(source, "read"):
             source = content_of(source)
-        return _decoded(source, sketch)
+        return _decoded(source, least_side)
     except CocgeError as error:
         raise CocgeError(f"{name}: {error}") from error
     except Image.DecompressionBombError as error:
@@ -68,13 +69,13 @@ def content_of(file: Any) -> bytes:
         return bytes(content)
 
 
-def _decoded(source: object, sketch: bool) -> Image.Image:
+def _decoded(source: object, least_side: int | None) -> Image.Image:
     if isinstance(source, Path | bytes | bytearray | memoryview):
         with (
             source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
             open_encoded(file, MAX_PIXELS) as image,
         ):
-            return as_shown(_loaded(image, sketch))
+            return as_shown(_loaded(image, least_side))
     if isinstance(source, np.ndarray) or hasattr(source, "is_floating_point"):
         return as_shown(_loaded(from_array(source)))
     if isinstance(source, Image.Image):
@@ -86,13 +87,13 @@ def _decoded(source: object, sketch: bool) -> Image.Image:
     )
 
 
-def _loaded(image: Image.Image, sketch: bool = False) -> Image.Image:
+def _loaded(image: Image.Image, least_side: int | None = None) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if not image.width * image.height:
         raise CocgeError("the image has no pixels. Leave it out.")
-    if sketch and image.format in ("JPEG", "MPO"):
-        image.draft(None, (_SKETCH_SIDE, _SKETCH_SIDE))
+    if least_side and image.format in ("JPEG", "MPO"):
+        image.draft(None, (least_side, least_side))
     image.load()
     return image
 

@@ -24,6 +24,7 @@ class Preprocessing:
         whole: Whether the whole image is stretched to the square instead.
         crop_mode: Which side goes to ``resize``, in timm's terms: the short one (``center``), both (``squash``), or
             the long one (``border``), where the mean colour fills what the image leaves of the square.
+        draft: Whether a large JPEG is decoded at down to an eighth of its size for the centre view, which is quicker.
     """
 
     resize: int = 256
@@ -33,10 +34,16 @@ class Preprocessing:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     whole: bool = False
     crop_mode: str = "center"
+    draft: bool = False
+
+    @property
+    def least_side(self) -> int | None:
+        """What the centre view needs of an image, unless that is all of it. With twice its size, it differs little."""
+        return 2 * self.resize if self.draft else None
 
     def to_record(self) -> dict[str, Any]:
-        """Its fields for JSON. The usual ``crop_mode`` is left out, since stored fingerprints do not cover it."""
-        return {name: value for name, value in asdict(self).items() if (name, value) != ("crop_mode", "center")}
+        """Its fields for JSON. Two defaults are left out, since stored fingerprints do not cover them."""
+        return dict(item for item in asdict(self).items() if item not in (("crop_mode", "center"), ("draft", False)))
 
     def centre_view(self, image: Image.Image) -> Image.Image:
         """The view for evaluation and prediction."""

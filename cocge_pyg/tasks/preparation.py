@@ -4,11 +4,11 @@ import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from cocge_pyg.config.sections import EncoderSettings
 from cocge_pyg.config.settings import Config
 from cocge_pyg.core.space import CompositionSpace, space_of
 from cocge_pyg.data.dataset import Dataset
@@ -16,26 +16,31 @@ from cocge_pyg.data.words.lookup import given_vectors, locate_sources, word_vect
 from cocge_pyg.encoders import Backbone, Encoder, GivenFeatures, SentenceEncoder, load_backbone
 from cocge_pyg.encoders.joined import JoinedBackbone
 from cocge_pyg.encoders.names import prompts_of, text_vectors
-from cocge_pyg.encoders.onnx_graph import require_onnx
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.registry import takes_any_labels
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.store.checkpoint import Checkpoint
 from cocge_pyg.tasks.inputs import check_images_exist
+from cocge_pyg.utils.choices import Extraction
+from cocge_pyg.utils.devices import choose_device
 from cocge_pyg.utils.distributed import Team
 from cocge_pyg.utils.seeding import derive_seed, seeded
 
 logger = logging.getLogger(__name__)
 
 
-def configured_backbone(config: EncoderSettings) -> Backbone:
-    if config.extraction == "int8":
-        if config.finetune:
-            raise CocgeError("A backbone cannot learn in int8. Leave out --finetune, or set extraction=exact.")
-        require_onnx("extraction=int8")
-    load = partial(load_backbone, pooled_layers=config.pooled_layers, extraction=config.extraction)
-    backbone = load(config.backbone, preprocessing=config.preprocessing, image_size=config.image_size)
+def configured_backbone(config: Config) -> Backbone:
+    load = partial(load_backbone, pooled_layers=config.pooled_layers, extraction=_extraction(config))
+    view: dict[str, Any] = {"preprocessing": config.preprocessing, "image_size": config.image_size}
+    backbone = load(config.backbone, **view, draft=config.draft_jpegs)
     return JoinedBackbone(backbone, load(config.extra_backbone)) if config.extra_backbone else backbone
+
+
+def _extraction(config: Config) -> Extraction:
+    if config.extraction != "auto":
+        return config.extraction
+    is_frozen = not (config.finetune or config.tune_blocks)
+    return "rotated-int8" if is_frozen and choose_device(config.device).type == "cpu" else "exact"
 
 
 def configured_encoder(config: Config, features: Tensor | None) -> Encoder:

@@ -1,6 +1,7 @@
 """A fitting that writes each epoch to a folder, and so survives being killed."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 
@@ -122,7 +123,10 @@ def _digest(untrained: Checkpoint, dataset: Dataset) -> str:
     given = {"words": untrained.words}
     if dataset.train.features is not None:
         given["features"] = dataset.train.features
-    frozen = None if untrained.config.finetune else untrained.encoder.fingerprint()
+    encoder = copy(untrained.encoder)
+    if isinstance(encoder, Backbone) and untrained.config.extraction == "auto":
+        encoder.extraction = "exact"  # The run may go on with tuning, or on another device.
+    frozen = None if untrained.config.finetune else encoder.fingerprint()
     # The run keeps a copy of own labels, so their test split must not change either.
     splits = [dataset.train, dataset.val, dataset.test][: 3 if dataset.own else 2]
     files = [digest for split in splits for digest in _files(dataset, split)]

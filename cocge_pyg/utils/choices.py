@@ -7,7 +7,7 @@ World = Literal["open", "closed"]
 Backend = Literal["csr", "edge_index", "torch_sparse"]
 ComputePath = Literal["auto", "factored", "gcnconv"]
 Precision = Literal["float32", "float16", "bfloat16"]
-Extraction = Literal["exact", "int8"]
+Extraction = Literal["exact", "rotated-int8", "int8"]
 
 # What the output calls the labelled things.
 NOUNS: dict[InputKind, str] = {"image": "images", "text": "texts", "features": "rows"}
