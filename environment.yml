@@ -23,6 +23,9 @@ dependencies:
   - jinja2
   - lazy-loader
   - numpy
+  - onnx
+  - onnxruntime
+  - onnxscript
   - pandas
   - pillow>=11.3
   - tifffile

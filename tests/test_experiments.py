@@ -254,7 +254,7 @@ def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 7
+    assert len(rows) == 6
     assert {row["test_open"] for row in rows.values()} >= measured(tmp_path, "auc", world="open") != set()
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
@@ -312,7 +312,7 @@ def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("name", "figure", "count", "more"),
-    [("own_data", "auc", 3, []), ("new_primitives", "top5", 2, []), ("open_world", "open_auc", 6, ["--resamples", 3])],
+    [("own_data", "auc", 3, []), ("open_world", "open_auc", 5, ["--resamples", 3])],
 )
 def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_path, monkeypatch):
     rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
@@ -325,7 +325,7 @@ def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_
     values = [float(row[figure]) for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
     assert len(values) == count
     assert min(values) > 0
-    assert name == "new_primitives" or f"{values[0]:.2f}" in measured(tmp_path, "auc")
+    assert f"{values[0]:.2f}" in measured(tmp_path, "auc")
 
 
 def test_few_labels_are_set_beside_the_baseline_on_photos_that_neither_has_seen(data, tmp_path, monkeypatch):
@@ -340,3 +340,36 @@ def test_few_labels_are_set_beside_the_baseline_on_photos_that_neither_has_seen(
     runpy.run_path(str(FOLDER / "few_labels.py"), run_name="__main__")
     (row,) = csv.DictReader((tmp_path / "few_labels.csv").read_text().splitlines())
     assert all(5 < float(row[figure]) < 90 for figure in ("predict", "printed", "logistic_regression"))
+
+
+@pytest.fixture
+def from_language(data, tmp_path, monkeypatch):
+    saved("Siglip", tmp_path / "siglip")
+    paths, parts = sorted(data.glob("images/*/*")), ["train", "train", "train", "val", "test"]
+    rows = [f"{p},{p.parent.name.replace('_', ',')},{parts[n % 5]}" for n, p in enumerate(paths)]
+    (data / "table.csv").write_text("\n".join(["image,state,object,split", *rows]))
+    settings = [f"backbone={tmp_path / 'siglip'}", "pooled_layers=1", "whiten=16", "epochs=10", "lr=0.03"]
+    flags = ["--data", data / "table.csv", "--runs", tmp_path, "--out", tmp_path, *(f"--set={s}" for s in settings)]
+    monkeypatch.syspath_prepend(FOLDER)
+
+    def run(name, *more):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, [*flags, *more])])
+        runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+        return lambda table: list(csv.DictReader((tmp_path / f"{table}.csv").read_text().splitlines()))
+
+    return run
+
+
+def test_names_are_left_out_of_training_and_then_added(from_language, tmp_path):
+    table = from_language("language", "--names", 1)
+    assert [row["given"] for row in table("no_labels")] == ["the names", "the counts of the pairs"]
+    left_out = {row["name"] for row in table("left_out_names")}
+    spaces = [Checkpoint.load(run).space for run in tmp_path.glob("*-cocge-prior-*")]
+    assert sorted(len(left_out - {*space.states, *space.objects}) for space in spaces) == [1, 1]
+
+
+def test_suggested_labels_are_set_beside_as_many_random_ones(from_language, tmp_path):
+    flags = ["--start", 50, "--count", 20, "--rounds", 1, "--draws", 1]
+    (row,) = from_language("suggestions", *flags)("suggestions")
+    assert float(row["gain"].lstrip("'")) == pytest.approx(float(row["suggested"]) - float(row["random"]), abs=0.02)
+    assert len(Checkpoint.load(tmp_path / "suggestions").trained_on) == 70

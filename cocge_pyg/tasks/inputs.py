@@ -114,6 +114,18 @@ def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
         raise CocgeError(f"Missing images: {listing(missing)}. Restore them, or remove them from the labels.")
 
 
+def fill_caches(dataset: Dataset, encoder: Encoder, config: Config, team: Team, progress: bool) -> None:
+    """For all splits in one go: there is one estimate of the time, and a corrupt test image shows before training."""
+    splits = [split for split in (dataset.train, dataset.val, dataset.test) if len(split) and split.features is None]
+    inputs = [each for split in splits for each in dataset.inputs(split)]
+    if isinstance(encoder, Backbone) and config.finetune:
+        check_images(dataset.paths(dataset.test))
+    elif isinstance(encoder, Backbone) and config.tune_blocks and inputs:  # This also gives the frozen features.
+        TokenCache(LastBlocks(encoder, config.tune_blocks)).get(inputs, progress=progress, team=team)
+    elif len(splits) > 1:
+        encoder.encode(inputs, progress=progress, team=team)
+
+
 def split_inputs(
     dataset: Dataset, split: Split, encoder: Encoder, config: Config, team: Team, progress: bool
 ) -> Inputs:

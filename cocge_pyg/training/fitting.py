@@ -14,11 +14,10 @@ from cocge_pyg.core.calibration import Calibration
 from cocge_pyg.core.pair_prior import unseen_share_of
 from cocge_pyg.data.dataset import Dataset, Split
 from cocge_pyg.encoders.blocks import LastBlocks
-from cocge_pyg.encoders.tokens import TokenCache
 from cocge_pyg.inference.answering import Contest, candidates_for
 from cocge_pyg.nn.memory import check_memory
 from cocge_pyg.store.checkpoint import Checkpoint
-from cocge_pyg.tasks.inputs import FrozenInputs, Inputs, split_inputs
+from cocge_pyg.tasks.inputs import FrozenInputs, Inputs, fill_caches, split_inputs
 from cocge_pyg.training.callbacks import EpochReport
 from cocge_pyg.training.off_topic import fit_detector
 from cocge_pyg.training.optimisation import Trainer
@@ -51,13 +50,8 @@ class Fitting:
         listed = self.model.knowledge.listed(space)[0]
         self.unseen_share = self.config.unseen_share or unseen_share_of(space, self.train_labels, listed)
         checkpoint.calibration = Calibration().for_share(self.unseen_share)
-        if self.config.tune_blocks:  # First, since that also gives the frozen features.
-            paths = [path for split in (dataset.train, dataset.val, dataset.test) for path in dataset.paths(split)]
-            TokenCache(self._last_blocks()).get(paths, progress=self.progress, team=team)
-        first_stage = self.config.updated(tune_blocks=0)
-        if len(dataset.test):  # Only made ready, so that a corrupt test image shows now and not after training.
-            self.inputs(dataset.test, first_stage)
-        self._open_inputs(first_stage)
+        fill_caches(dataset, checkpoint.encoder, self.config, team, self.progress)
+        self._open_inputs(self.config.updated(tune_blocks=0))
         self.model.observe(self.train_inputs.fixed_features(), self.train_labels)
 
     def state(self) -> tuple[dict[str, Tensor], Record]:

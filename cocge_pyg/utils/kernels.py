@@ -1,6 +1,5 @@
 """Linear layers through oneDNN. PyTorch's own choice is MKL, which leaves half of an AMD processor's width unused."""
 
-import platform
 from typing import Any
 
 import torch
@@ -8,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_USABLE = torch.backends.mkldnn.is_available() and platform.machine().lower() in ("x86_64", "amd64")
+# Without AVX-512, PyTorch's own layers are the quicker ones.
+_USABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _KERNEL: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None) if _USABLE else None
 
 

@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch.testing import assert_close
 
-from cocge_pyg import Checkpoint, CocgeError, Predictor, train
+from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, train
+from cocge_pyg.data.images import pixel_batches
 from cocge_pyg.encoders import _engines, load_backbone, onnx_graph
+from cocge_pyg.encoders._int8 import integer_weights, quantise
 from cocge_pyg.encoders.features import extract_features
+from cocge_pyg.inference.export import _recipe
+from cocge_pyg.inference.serve_onnx import view_of
 from tests.encoders.test_transformers import KINDS, saved
 from tests.helpers import quick_config
 
@@ -35,7 +40,6 @@ def test_quick_kernels_give_the_plain_features(kind, tmp_path):
 
 
 def test_the_graph_gives_the_features_for_any_batch_size(dino):
-    pytest.importorskip("onnxruntime")
     backbone = loaded(dino)
     session = onnx_graph.open_session(onnx_graph.backbone_graph(backbone).SerializeToString())
     for pixels in IMAGES[:1], IMAGES:
@@ -43,9 +47,9 @@ def test_the_graph_gives_the_features_for_any_batch_size(dino):
         assert_close(torch.from_numpy(found), backbone(pixels), atol=1e-5, rtol=0)
 
 
-def test_int8_is_close_and_does_not_depend_on_the_batch(dino):
-    pytest.importorskip("onnxruntime")
-    backbone = loaded(dino, extraction="int8")
+@pytest.mark.parametrize("kind", ["int8", "rotated-int8"])
+def test_int8_is_close_and_does_not_depend_on_the_batch(dino, kind):
+    backbone = loaded(dino, extraction=kind)
     found, exact = extract_features(backbone, list(IMAGES)), backbone(IMAGES)
     assert not torch.allclose(found, exact, atol=1e-5)
     assert F.cosine_similarity(found - exact.mean(dim=0), exact - exact.mean(dim=0)).min() > 0.99
@@ -54,7 +58,6 @@ def test_int8_is_close_and_does_not_depend_on_the_batch(dino):
 
 
 def test_an_int8_run_predicts_in_int8_and_converts_once(dino, shapes, tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
     train(shapes, tmp_path, quick_config(**dino, extraction="int8", epochs=1))
     monkeypatch.setattr(_engines, "backbone_graph", lambda _: pytest.fail("converted again"))
     predictor, paths = Predictor.load(tmp_path), sorted(shapes.glob("images/*/*.png"))[:3]
@@ -67,7 +70,6 @@ def test_an_int8_run_predicts_in_int8_and_converts_once(dino, shapes, tmp_path, 
 
 
 def test_a_damaged_graph_is_not_run(dino, tmp_path, monkeypatch):
-    pytest.importorskip("onnxruntime")
     expected = extract_features(loaded(dino, extraction="int8"), list(IMAGES))
     shutil.copytree(_engines.cache_root() / "int8-graphs-v1", tmp_path / "int8-graphs-v1")
     monkeypatch.setenv("COCGE_CACHE", str(tmp_path))
@@ -77,9 +79,6 @@ def test_a_damaged_graph_is_not_run(dino, tmp_path, monkeypatch):
 
 
 def test_integer_weights_cannot_overflow_sixteen_bits():
-    pytest.importorskip("onnx")
-    from cocge_pyg.encoders._int8 import integer_weights
-
     weights = np.random.default_rng(0).uniform(-1, 1, (33, 500)).astype(np.float32)
     weights[:, 0] = 0
     integers, scales = integer_weights(weights)
@@ -87,9 +86,53 @@ def test_integer_weights_cannot_overflow_sixteen_bits():
     assert (np.abs(integers * scales - weights) <= 0.501 * scales).all()
 
 
-def test_int8_says_what_it_needs(shapes, tmp_path, monkeypatch):
+def test_a_backbone_cannot_learn_in_int8():
     with pytest.raises(CocgeError, match="cannot learn in int8"):
-        train(shapes, tmp_path, quick_config(extraction="int8", finetune=True))
-    monkeypatch.setattr(onnx_graph, "find_spec", lambda _: None)
-    with pytest.raises(CocgeError, match=r"cocge_pyg\[onnx\]"):
-        train(shapes, tmp_path, quick_config(extraction="int8"))
+        quick_config(extraction="rotated-int8", finetune=True)
+
+
+def test_the_rotation_keeps_a_large_channel_from_drowning_the_others():
+    layer, rows = torch.nn.Linear(96, 16).eval(), torch.randn(4, 5, 96)
+    rows[..., 7] = 60
+    with torch.no_grad():
+        layer.weight[:, 7] = 0
+
+    def error(rotated):
+        graph = onnx_graph.module_graph(layer, {"rows": rows}, ["out"])
+        assert quantise(graph, rotated=rotated) == 1
+        (found,) = onnx_graph.open_session(graph.SerializeToString()).run(None, {"rows": rows.numpy()})
+        return (torch.from_numpy(found) - layer(rows)).norm()
+
+    assert error(True) < error(False) / 3
+
+
+def test_an_automatic_run_is_in_int8_until_it_is_tuned(dino, shapes, tmp_path):
+    config = quick_config(**dino, extraction="auto", epochs=1)
+    train(shapes, tmp_path, config)
+    assert Checkpoint.load(tmp_path).backbone.extraction == "rotated-int8"
+    tuned = train(shapes, tmp_path, config.updated(tune_blocks=1, tune_epochs=1), resume=True)
+    assert [row["tuned"] for row in tuned.history] == [0, 1]
+    assert Config.create("best").extraction == "auto" != Config.create("fast").extraction
+
+
+def test_a_run_announces_all_its_images_at_once(shapes, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("COCGE_CACHE", str(tmp_path / "cache"))
+    caplog.set_level("INFO")
+    train(shapes, tmp_path / "run", quick_config(epochs=1))
+    count = len({path.read_bytes() for path in shapes.glob("images/*/*.png")})
+    assert [line for line in caplog.messages if "not in the cache" in line] == [
+        f"Images whose features are not in the cache: {count:,}."
+    ]
+
+
+def test_a_large_jpeg_is_drafted_under_another_fingerprint(dino, tmp_path):
+    smooth = Image.fromarray(IMAGES[0].numpy()).resize((640, 480), Image.Resampling.BICUBIC)
+    smooth.save(tmp_path / "large.jpg")
+    smooth.resize((60, 40)).save(tmp_path / "small.jpg")
+    whole, drafted = loaded(dino), loaded(dino, draft=True)
+    batch = [(tmp_path / "large.jpg", None), (tmp_path / "small.jpg", None)]
+    exact, quick = (next(pixel_batches([batch], each.preprocessing)).float() for each in (whole, drafted))
+    assert 0 < (exact[0] - quick[0]).abs().mean() < 2
+    assert torch.equal(exact[1], quick[1])
+    assert whole.fingerprint() != drafted.fingerprint()
+    assert view_of(_recipe(drafted.preprocessing)).least_side == drafted.preprocessing.least_side == 32

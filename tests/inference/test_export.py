@@ -19,8 +19,6 @@ from cocge_pyg.pixels.reading import load_image
 from cocge_pyg.pixels.views import Preprocessing
 from tests.helpers import run_python
 
-pytest.importorskip("onnxscript")
-
 
 @pytest.fixture(scope="module")
 def exported(own_run, tmp_path_factory):

@@ -44,7 +44,6 @@ def test_evaluation_from_tokens_equals_prediction_from_pixels(tuned):
 
 
 def test_the_export_has_the_tuned_blocks(tuned, shapes, tmp_path):
-    pytest.importorskip("onnxscript")
     export_onnx(Predictor.load(tuned.folder), tmp_path)
     tagger = Tagger(tmp_path)
     photo = next(shapes.glob("images/*/*.png"))
