@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import warnings
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
@@ -100,6 +101,32 @@ def whole_run(size: Size, rows: int) -> Figures:
     world, started = Simulation.of(size, rows), time.perf_counter()
     world.trained(epochs=1).predict_features(world.validation()[0][:1000], topk=TOP)
     return {"seconds": time.perf_counter() - started, "peak_gib": peak_resident_bytes() / 2**30}
+
+
+def training(size: Size, rows: int, width: int) -> Figures:
+    """All that the preset best does with cached features, against a ``LogisticRegressionCV`` for each factor.
+
+    Both choose on held-out rows and then learn from all. Ours also measures and calibrates by cross-validation.
+    """
+    from sklearn.linear_model import LogisticRegressionCV
+
+    world = Simulation.of(size, rows, width)
+    sides = (world.labels // size.objects).numpy(), (world.labels % size.objects).numpy()
+    labels = [(f"s{state}", f"o{object_}") for state, object_ in zip(*sides, strict=True)]
+    # A name's text vector is the mean of its rows in the first fifth of the features, which stand for the image vector.
+    vectors = {
+        f"{letter}{name}": world.features[side == name, : width // 5].mean(dim=0)
+        for letter, side in zip("so", sides, strict=True)
+        for name in set(side)
+    }
+    started = time.perf_counter()
+    fit(world.features, labels, vectors=vectors, from_language=True, device="cpu")
+    ours = time.perf_counter() - started
+    with warnings.catch_warnings(action="ignore"):
+        for side in sides:
+            LogisticRegressionCV().fit(world.features.numpy(), side)
+    theirs = time.perf_counter() - started - ours
+    return {"fit_speedup": theirs / ours, "fit_seconds": ours, "logistic_regression_seconds": theirs}
 
 
 def five_factors(names: int, rows: int) -> Figures:

@@ -1,7 +1,8 @@
-"""Check in under eight minutes that the package works on this GPU. It needs no data and no network.
+"""Check that the package works on this GPU. It needs no data and no network.
 
-It runs the GPU tests, a step and an evaluation at C-GQA's size on both paths in both precisions within 16 GB, and a
-step on two ranks where there are two cards. The exit status is 0 only if nothing failed.
+It runs the GPU tests, a step and an evaluation at C-GQA's size on both paths in both precisions within 16 GB,
+training, tuning and fine-tuning from photos to answers, and a step on two ranks where there are two cards.
+The exit status is 0 only if nothing failed.
 """
 
 import argparse
@@ -28,6 +29,7 @@ from measure import timed
 from scaling import machine
 from sizes import BATCH, EVALUATION_IMAGES, SIZES, Size
 from torch import Tensor
+from user_jobs import JOBS, check_job
 from variants import Problem
 
 from cocge_pyg import CocgeError, evaluate_model
@@ -165,7 +167,7 @@ def attempt(check: Callable[[], Result]) -> Result:
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cuda (default), cuda:N, or cpu to try the script itself")
-    parser.add_argument("--small", action="store_true", help="99 pairs in place of C-GQA's 278,362")
+    parser.add_argument("--small", action="store_true", help="99 pairs in place of C-GQA's 278,362, and a tiny encoder")
     parser.add_argument("--out", type=Path, default=Path("gpu_check.json"), metavar="FILE", help="for the report")
     parser.add_argument("--as-rank", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args(arguments)
@@ -189,6 +191,7 @@ def main(arguments: list[str] | None = None) -> int:
             f"{path}_{precision}": partial(check_path, path, precision, device, args.small)
             for path, precision in product(("factored", "gcnconv"), TOLERANCES)
         }
+        checks |= {name: partial(check_job, name, device, args.small, Path(scratch)) for name in JOBS}
         checks["tests"] = partial(check_tests, device, Path(scratch))
         checks["two_ranks"] = partial(check_two_ranks, device, args.small, Path(scratch))
         for name, check in checks.items():

@@ -29,13 +29,13 @@ class Simulation:
     held_out: int
 
     @classmethod
-    def of(cls, size: Size, rows: int) -> "Simulation":
+    def of(cls, size: Size, rows: int, width: int = FEATURES) -> "Simulation":
         """The names' frequencies follow Zipf's law, and a state prefers the objects whose words are like its own."""
         torch.manual_seed(0)
         sides, held_out = [size.states, size.objects], round(VALIDATION_SHARE * rows)
         topics = F.normalize(torch.randn(sum(sides), TOPICS), dim=1)
         words = topics @ torch.randn(TOPICS, WORDS) + 0.5 * torch.randn(sum(sides), WORDS)
-        looks = F.normalize(topics @ torch.randn(TOPICS, FEATURES) + torch.randn(sum(sides), FEATURES), dim=1)
+        looks = F.normalize(topics @ torch.randn(TOPICS, width) + torch.randn(sum(sides), width), dim=1)
         of_states, of_objects = topics.split(sides)
         frequent = [1 / (torch.randperm(count) + 1) for count in sides]
         objects = torch.multinomial(frequent[1], rows, replacement=True)
@@ -43,7 +43,7 @@ class Simulation:
         states = torch.cat([torch.multinomial(part, 1)[:, 0] for part in odds])
         every = torch.arange(max(sides))  # Training must show each name.
         states[every], objects[every] = every % size.states, every % size.objects
-        features = torch.randn(rows, FEATURES).add_(looks[states], alpha=STATE_SIGNAL)
+        features = torch.randn(rows, width).add_(looks[states], alpha=STATE_SIGNAL)
         features.add_(looks[size.states + objects], alpha=OBJECT_SIGNAL)
         return cls(size, words, features, states * size.objects + objects, held_out)
 

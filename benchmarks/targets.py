@@ -24,8 +24,8 @@ class Target:
 
 TARGETS = {
     "exact_speedup": Target(low=3),
-    "exact_share_of_peak": Target(low=0.55),
-    "gcnconv_speedup": Target(low=1),
+    "exact_share_of_peak": Target(low=0.72),
+    "gcnconv_speedup": Target(low=1.2),
     "sampled_speedup": Target(low=30),
     "exact_memory_ratio": Target(high=0.2),
     "evaluation_over_product": Target(high=1.5),

@@ -15,6 +15,10 @@ def listing(items: Iterable[object], limit: int = 5) -> str:
     return ", ".join(texts[:limit]) + rest
 
 
+def counted(number: int, plural: str) -> str:
+    return f"{number:,} {plural.removesuffix('s') if number == 1 else plural}"
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> str:
     """Say that ``name`` is no known ``kind``, with the nearest name or all of them."""
     choices = sorted(known)

@@ -106,6 +106,7 @@ def test_the_default_models_parts_run_small_and_the_simulation_can_be_learnt(mon
     assert 30 < default_model.validation(size, rows=1000, epochs=5, rounds=1)["validation_seen_accuracy"] < 100
     assert default_model.prediction(size, rows=200, epochs=1, rounds=1)["prediction_speedup"] > 0
     assert default_model.whole_run(size, rows=200)["peak_gib"] > 0
+    assert default_model.training(size, rows=200, width=20)["fit_speedup"] > 0
     assert default_model.five_factors(3, rows=50)["five_factors_peak_gib"] > 0
 
 
@@ -147,7 +148,8 @@ def test_the_gpu_check_runs_small_on_the_cpu(tmp_path):
     status = gpu_check.main(["--device", "cpu", "--small", "--out", str(tmp_path / "report.json")])
     report = json.loads((tmp_path / "report.json").read_text())
     assert (status, report["passed"], report["on_gpu"]) == (0, True, False), report
-    assert [check["status"] for check in report["checks"].values()] == ["passed"] * 6
+    assert [check["status"] for check in report["checks"].values()] == ["passed"] * 9
+    assert 0 < report["checks"]["default_model"]["share_waiting_for_decoding"] < 1
     assert report["checks"]["two_ranks"]["ranks"] == 2
     assert 0 < report["checks"]["factored_float16"]["relative_errors"]["gradient"] < 0.05
 

@@ -15,7 +15,7 @@ from cocge_pyg.captioning.schedule import STAGES, Examples, Schedule
 from cocge_pyg.captioning.sizing import default_config, warn_if_too_small
 from cocge_pyg.captioning.stages import Stage, differences, train_stage
 from cocge_pyg.captioning.tokens import Vocabulary
-from cocge_pyg.data.digests import file_digest
+from cocge_pyg.data.digests import file_digests
 from cocge_pyg.data.images import check_images
 from cocge_pyg.encoders import load_backbone
 from cocge_pyg.errors import CocgeError
@@ -125,7 +125,7 @@ def _prepare(data: CaptionData, config: CaptionConfig, progress: bool) -> Schedu
     paths = data.paths("train") + data.paths("val")
     features = networks.backbone.cached_features(paths, progress).split([len(part) for part in parts])
     networks.measure(features[0])
-    inputs = [networks.backbone.fingerprint(), [*map(file_digest, paths)], [part.captions for part in parts]]
+    inputs = [networks.backbone.fingerprint(), file_digests(paths), [part.captions for part in parts]]
     train, val = (Examples(part, rows, networks) for part, rows in zip(parts, features, strict=True))
     return Schedule(networks, train, val, fingerprint({}, inputs))
 

@@ -1,6 +1,8 @@
 """The ``cocge`` command. Subcommands import torch only when they run, so that ``--help`` is quick."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -29,6 +31,7 @@ from cocge_pyg.cli.output import log_handler, one_line, prepare_streams, show_er
 from cocge_pyg.errors import CocgeError, reason
 from cocge_pyg.utils.plugins import import_plugin
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _COMMANDS = (
     demo,
     inspect,
@@ -70,6 +73,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the ``cocge`` command with these ``arguments``, by default the program's, and return its exit status."""
+    if arguments is None:
+        # The libraries make a million objects that stay. Looking through them for garbage takes a third of a short job.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     prepare_streams()
     args = _parser().parse_args(arguments)
     logger, handler = logging.getLogger("cocge_pyg"), log_handler()

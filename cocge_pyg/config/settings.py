@@ -46,6 +46,7 @@ PLACES = ("features", "images", "split_from")
 # These may also be names on a model hub.
 PATH_SETTINGS = (*PLACES, "backbone", "extra_backbone", "words")
 
+_CHANGED_IN_PRESETS = ("model", "backbone", "draft_jpegs", "from_language", "head_layers")
 _DEFAULT_MODEL = TaskSettings.model_fields["model"].default
 _PRESETS = resources.files("cocge_pyg.config") / "presets"
 
@@ -148,7 +149,7 @@ class Config(
             | registered
             | by_model.get(model, {})
             | by_model.get(f"{model}/{base.world}", {})
-            | (language if _starts_from_language(base, settings) else {})
+            | (language.get(model, {}) if _starts_from_language(base, settings) else {})
         )
         if base.world == "closed":  # Its listed pairs are known to occur.
             base = base.updated(hard_mask=False)
@@ -253,16 +254,16 @@ def _starts_from_language(base: Config, settings: Mapping[str, object]) -> bool:
 
 
 def with_model_of(started: Config, config: Config) -> Config:
-    """A preset's model, backbone and dropout may change between releases. A run that it ``started`` keeps its own.
+    """Some of a preset's values have changed between releases. A run that it ``started`` keeps its own.
 
     Other differences stay, and are refused later: the caller may be about to take another run's figures for its own.
     """
     if (given := config._given) is None or config.preset != started.preset:
         return config
-    own = {name: getattr(started, name) for name in ("model", "backbone") if name not in given}
-    if "from_language" in started.options.keys() - given.keys() and config.options.get("from_language"):
-        own["from_language"] = started.options["from_language"]
-    if any(config.to_dict()[name] != value for name, value in own.items()) and config.preset:
+    old, new = started.to_dict(), config.to_dict()
+    own = {name: old[name] for name in _CHANGED_IN_PRESETS if name in old and name not in given}
+    if any(new.get(name) != value for name, value in own.items()) and config.preset:
+        own = own if given.get("model", started.model) == started.model else {}
         config = Config.create(config.preset, **own, **given)
     forms = started.options.get("dropout_on"), config.options.get("dropout_on")
     if "dropout_on" not in given and forms == ("primitives", "prefer-nodes"):
@@ -295,11 +296,13 @@ def list_presets() -> list[str]:
 def _read_preset(name: str) -> dict[str, Any]:
     """General settings, and under ``backbones`` and ``models`` those that hold only for one.
 
-    Those under ``language`` hold where classifiers can start from text vectors. A backbone's key is any part of its
+    Those under ``language`` hold where a model can start from text vectors. A backbone's key is any part of its
     name, so that a copy in a folder is known too.
     """
     if name not in list_presets():
         raise CocgeError(unknown("preset", name, list_presets()))
     preset = dict(yaml.safe_load((_PRESETS / f"{name}.yaml").read_text(encoding="utf-8")))
     base = _read_preset(preset.pop("extends")) if "extends" in preset else {}
-    return base | preset | {"language": base.get("language", {}) | preset.get("language", {})}
+    inherited, own = base.get("language", {}), preset.get("language", {})
+    language = {model: inherited.get(model, {}) | own.get(model, {}) for model in inherited | own}
+    return base | preset | {"language": language}

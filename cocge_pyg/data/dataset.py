@@ -13,7 +13,7 @@ from cocge_pyg.core.label_sets import encode_sets
 from cocge_pyg.core.space import CompositionSpace, Pair, space_of
 from cocge_pyg.data.cells import names_in, pairs_in
 from cocge_pyg.data.photos import Photo
-from cocge_pyg.errors import CocgeError, listing, unknown
+from cocge_pyg.errors import CocgeError, counted, listing, unknown
 from cocge_pyg.utils.choices import NOUNS, InputKind, World
 
 SPLITS = ("train", "val", "test")
@@ -179,16 +179,13 @@ class Dataset:
         return lines
 
     def describe_splits(self) -> list[str]:
-        pair = "pair" if len(self.factors) == 2 else "combination"
-        lines = [f"train: {len(self.train):,} {NOUNS[self.input]} of {len(self.train.pairs):,} {pair}s."]
+        pairs, noun = "pairs" if len(self.factors) == 2 else "combinations", NOUNS[self.input]
+        lines = [f"train: {counted(len(self.train), noun)} of {counted(len(self.train.pairs), pairs)}."]
         for name in "val", "test":
             unseen = self.unseen_pairs(name)
-            held_out = (
-                f"{len(unseen):,} {pair}s held out: {listing(map(' '.join, unseen), 25)}"
-                if unseen
-                else f"no {pair} held out"
-            )
-            lines.append(f"{name}: {len(self.split(name)):,} {NOUNS[self.input]}; {held_out}.")
+            held_out = f"{counted(len(unseen), pairs)} held out: {listing(map(' '.join, unseen), 25)}"
+            held_out = held_out if unseen else f"no {pairs[:-1]} held out"
+            lines.append(f"{name}: {counted(len(self.split(name)), noun)}; {held_out}.")
         return lines
 
     def learnt_splits(self, refit: bool | None) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from cocge_pyg.errors import CocgeError
 
 # A file that changed less than a tick of its file system's clock ago could change again and keep its times.
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
+_FILES_AT_ONCE = 64
 
 
 def content_digest(content: bytes) -> str:
@@ -29,6 +32,23 @@ def file_digest(path: Path) -> str:
         raise CocgeError(
             f"{path}: cannot read the image ({error.strerror}). Restore it, or remove it from the labels."
         ) from error
+
+
+def file_digests(paths: Sequence[Path], errors: dict[int, str] | None = None) -> list[str]:
+    """In threads. With ``errors``, a file that cannot be read is entered there by its place, and gets no digest."""
+
+    def digest(place: int) -> str:
+        try:
+            return file_digest(paths[place])
+        except CocgeError as error:
+            if errors is None:
+                raise
+            errors[place] = str(error)
+            return ""
+
+    with ThreadPoolExecutor() as pool:
+        parts = (range(len(paths))[at : at + _FILES_AT_ONCE] for at in range(0, len(paths), _FILES_AT_ONCE))
+        return [each for part in pool.map(lambda places: list(map(digest, places)), parts) for each in part]
 
 
 def digest_number(digest: str) -> int:

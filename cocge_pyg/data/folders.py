@@ -12,7 +12,7 @@ from cocge_pyg.data.images import find_images
 from cocge_pyg.data.labels import Entry, Labels
 from cocge_pyg.data.problems import Problem
 from cocge_pyg.data.tables import TABLE_SUFFIXES
-from cocge_pyg.errors import CocgeError, listing
+from cocge_pyg.errors import CocgeError, counted, listing
 
 DOUBT = "doubts about the folders"
 
@@ -57,7 +57,7 @@ def read_label_folders(root: Path, factors: Sequence[str], form: LabelForm) -> L
             entries += [Entry(str(p), p.relative_to(root).as_posix(), tuple(pair), split, group) for p in paths]
         else:
             is_aside = has_splits and "/" not in folder and names.isdisjoint(_parts(folder))
-            finding = f"its path does not give {len(factors)} labels for its {len(paths):,} images"
+            finding = f"its path does not give {len(factors)} labels for its {counted(len(paths), 'images')}"
             cure = "Name folders state_object or state/object, say with --layout how they are named, or give a table."
             is_harmless = bool(read and (is_aside or _UNLABELLED.fullmatch(folder)))
             problems.append(

@@ -129,7 +129,7 @@ def _json(text: str, path: Path) -> Sheet:
     ]
     objects = [(where, value) for where, value in values if isinstance(value, dict)]
     if len(objects) == 1 and not any(isinstance(cell, str) for cell in objects[0][1].values()):
-        raise CocgeError(f"{path} holds one JSON object, not a table. Export the labels as CSV. Or: {cure}")
+        raise CocgeError(f"{path} holds one JSON object, not a table. Export the labels as CSV or as JSON Lines.")
     keys = {name: column_key(name) for name in dict.fromkeys(name for _, value in objects for name in value)}
     header = {key: name for name, key in keys.items()}
     keyed = ((where, {keys[name]: cell for name, cell in value.items()}) for where, value in objects)

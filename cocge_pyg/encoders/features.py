@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 
 from cocge_pyg import migrations
-from cocge_pyg.data.digests import content_digest, file_digest
+from cocge_pyg.data.digests import content_digest, file_digests
 from cocge_pyg.data.images import check_images, pixel_batches
 from cocge_pyg.encoders._engines import engine
 from cocge_pyg.encoders._matrix import zero_matrix
 from cocge_pyg.encoders._shards import Shards
-from cocge_pyg.errors import CocgeError
 from cocge_pyg.pixels.reading import ImageSource
 from cocge_pyg.utils.distributed import ALONE, Team
 from cocge_pyg.utils.locks import held
@@ -138,13 +137,13 @@ class _Request:
 
     def fill(self, rows: Sequence[int], progress: bool | None) -> None:
         """With ``None`` as the ``progress``, it says nothing."""
-        for row in rows:
-            try:
-                self.waiting.setdefault(file_digest(self.paths[row]), []).append(row)
-            except CocgeError as error:
-                if self.errors is None:
-                    raise
-                self.errors[row] = str(error)
+        failed: dict[int, str] = {}
+        digests = file_digests([self.paths[row] for row in rows], None if self.errors is None else failed)
+        for place, (row, digest) in enumerate(zip(rows, digests, strict=True)):
+            if digest:
+                self.waiting.setdefault(digest, []).append(row)
+            elif self.errors is not None:
+                self.errors[row] = failed[place]
         with closing(self.shards):
             self._take_stored(list(self.waiting))
             if self.waiting:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from cocge_pyg.data.digests import file_digest
+from cocge_pyg.data.digests import file_digests
 from cocge_pyg.data.images import check_images
 from cocge_pyg.encoders._shards import Shards
 from cocge_pyg.encoders.blocks import LastBlocks, Tokens
@@ -56,7 +56,7 @@ class TokenCache:
 
     def get(self, paths: Sequence[Path], *, progress: bool = False, team: Team = ALONE) -> StoredTokens:
         """Extract what the cache lacks. A team shares the work as far as it shares a disk."""
-        keys = list(map(file_digest, paths))
+        keys = file_digests(paths)
         wanted = dict(zip(keys, paths, strict=True))
         if lacking := self._lacking(wanted):
             self._announce(len(lacking))

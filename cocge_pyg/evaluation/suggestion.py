@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cocge_pyg.config.settings import Config
-from cocge_pyg.data.digests import digest_number, file_digest
+from cocge_pyg.data.digests import digest_number, file_digests
 from cocge_pyg.data.earlier_split import recorded_photos
 from cocge_pyg.data.images import expand_images
 from cocge_pyg.data.photos import copy_keys, photos_of
@@ -63,7 +63,7 @@ def suggest(
     labelled = recorded_photos(dataset, list(dataset.rows())) if dataset else []
     numbers = {digest_number(photo.digest) for photo in labelled if photo.digest}
     numbers |= set() if checkpoint.trained_on is None else set(checkpoint.trained_on.tolist())
-    is_labelled = torch.tensor([digest_number(file_digest(path)) in numbers for path in paths], dtype=torch.bool)
+    is_labelled = torch.tensor([digest_number(digest) in numbers for digest in file_digests(paths)], dtype=torch.bool)
     doubt, taught = _doubt(predictor, features), features[is_labelled]
     if dataset and (elsewhere := {*map(dataset.locate, dataset.rows())} - {*paths}):
         taught = torch.cat(

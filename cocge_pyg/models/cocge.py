@@ -13,12 +13,16 @@ from cocge_pyg.errors import CocgeError
 from cocge_pyg.models.graph_model import GraphModel
 from cocge_pyg.models.link_rho import LinkRho, RhoSource
 from cocge_pyg.models.margins import Margins
+from cocge_pyg.models.parts import directions_from_mean
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.embedder import DropoutOn, GraphEmbedder
 from cocge_pyg.nn.encoders import create_encoder
+from cocge_pyg.nn.gcn import GCNEncoder
+from cocge_pyg.nn.heads import LanguageHead, short_head
 from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat, PositiveInt, Rate
 
 _LARGE_SPACE, _NEGATIVES = 50_000, 4096
+_TEXT_LENGTH = 8.0
 
 
 @register_model("cocge")
@@ -44,6 +48,9 @@ class CoCGE(GraphModel):
         primitive_to_primitive, composition_to_primitive, primitive_to_composition: See :class:`EdgeWeights`.
         rho_source: The paper takes rho from the graph's ``embeddings`` after each epoch. With ``links`` it is
             :func:`estimate_feasibility`'s throughout.
+        head_layers: The paper's frozen image head has 3, and a final ReLU. With 2 it is CompCos'.
+        from_language: The word vectors are a vision-language encoder's text vectors, and the features begin with its
+            image vector. The graph and the head then start as one projection of those, which is ``hidden`` wide.
     """
 
     # True for a subclass that projects the features itself.
@@ -73,12 +80,23 @@ class CoCGE(GraphModel):
         composition_to_primitive: Weighting = "rho",
         primitive_to_composition: Literal["rho", "one"] = "one",
         rho_source: RhoSource = "embeddings",
+        head_layers: Literal[2, 3] = 3,
+        from_language: bool = False,
     ) -> None:
         words, is_open = state_features.shape[-1], self.learns_feasibility(space)
         # Stored runs keep None for these, so the rules must not change.
         hidden = hidden or (words if is_open else 4096)
         has_head = not (finetune or self._gets_embeddings)
         embedding = embedding if has_head else feature_dim
+        if from_language:
+            if feature_dim < words or finetune or encoder != "gcn":
+                raise CocgeError(
+                    f"from_language needs encoder=gcn, and frozen features that begin with an image vector of {words} "
+                    "numbers. Set from_language=false."
+                )
+            hidden = embedding = min(hidden, words)
+            sides = zip((state_features, object_features), space.factorize(space.seen_ids), strict=True)
+            state_features, object_features = (_TEXT_LENGTH * directions_from_mean(x, ids.unique()) for x, ids in sides)
         if negatives is None:
             negatives = _NEGATIVES if space.num_pairs > _LARGE_SPACE else 0
         if hidden_dropout is None:
@@ -98,6 +116,10 @@ class CoCGE(GraphModel):
             unit_pairs=similarity != "distance",
         )
         super().__init__(graph, feature_dim, not has_head, hidden, embedding)
+        if from_language:
+            self.head = LanguageHead(feature_dim, words, embedding)
+        elif has_head and head_layers == 2:
+            self.head = short_head(feature_dim, embedding)
         self.temperature = temperature
         self.rho_mix, self.similarity = rho_mix, similarity
         self.margins = Margins(alpha=alpha, temperature=temperature, warmup=warmup, negatives=negatives)
@@ -118,6 +140,11 @@ class CoCGE(GraphModel):
     def observe(self, features: Tensor | None, labels: Tensor) -> None:
         if self._links is not None:
             self._links.observe(labels)
+        if isinstance(self.head, LanguageHead) and isinstance(self.graph.encoder, GCNEncoder) and features is not None:
+            texts = torch.cat([self.graph.state_features, self.graph.object_features])
+            basis = torch.linalg.svd(texts).Vh[: self.head.projection.out_features]
+            self.graph.encoder.start_as_projection(basis)
+            self.head.start(basis, features)
 
     def embed_images(self, features: Tensor) -> Tensor:
         images: Tensor = self.head(features)

@@ -15,7 +15,7 @@ from cocge_pyg.models.margins import Margins
 from cocge_pyg.models.parts import trainable
 from cocge_pyg.models.registry import register_model
 from cocge_pyg.nn.factored import MIN_SQUARED_NORM
-from cocge_pyg.nn.heads import block
+from cocge_pyg.nn.heads import short_head
 from cocge_pyg.utils.typed import Count, NonNegativeFloat, PositiveFloat
 
 
@@ -42,7 +42,7 @@ class ClosedCompCos(CompositionModel):
         width = state_features.shape[1]
         self.temperature = temperature
         self.states, self.objects = trainable(state_features), trainable(object_features)
-        self.head = nn.Sequential(block(feature_dim, 768), nn.Linear(768, width))
+        self.head = short_head(feature_dim, width)
         self.compose = nn.Linear(2 * width, width)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:

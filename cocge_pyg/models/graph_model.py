@@ -33,7 +33,7 @@ class GraphModel(CompositionModel):
     def __init__(self, graph: GraphEmbedder, feature_dim: int, finetune: bool, hidden: int, embedding: int) -> None:
         super().__init__(graph.space)
         self.graph = graph
-        self.head = nn.Identity() if finetune else frozen_head(feature_dim, embedding)
+        self.head: nn.Module = nn.Identity() if finetune else frozen_head(feature_dim, embedding)
         self._widths = graph.state_features.shape[1], hidden, embedding
 
     @abstractmethod

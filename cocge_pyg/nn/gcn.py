@@ -106,6 +106,17 @@ class GCNEncoder(nn.Module):
         self.conv1.reset_parameters()
         self.conv2.reset_parameters()
 
+    @torch.no_grad()
+    def start_as_projection(self, basis: Tensor) -> None:
+        """Set the weights so that the output is the inputs' two-step mean in the orthonormal ``basis [out, in]``.
+
+        The hidden layer must be as wide as the output. A shift keeps inputs above -1 off the ReLU's bend.
+        """
+        self.conv1.lin.weight.copy_(basis)
+        nn.init.eye_(self.conv2.lin.weight)
+        self.conv1.bias.fill_(1)
+        self.conv2.bias.fill_(-1)
+
     def forward(self, x: Tensor, edge_index: Adj | MeanAdjacency, edge_weight: Tensor | None = None) -> Tensor:
         """The nodes' embeddings, ``[N, out_channels]``.
 

@@ -117,13 +117,13 @@ def check_images_exist(dataset: Dataset, splits: Sequence[Split]) -> None:
 def fill_caches(dataset: Dataset, encoder: Encoder, config: Config, team: Team, progress: bool) -> None:
     """For all splits in one go: there is one estimate of the time, and a corrupt test image shows before training."""
     splits = [split for split in (dataset.train, dataset.val, dataset.test) if len(split) and split.features is None]
-    inputs = [each for split in splits for each in dataset.inputs(split)]
     if isinstance(encoder, Backbone) and config.finetune:
         check_images(dataset.paths(dataset.test))
-    elif isinstance(encoder, Backbone) and config.tune_blocks and inputs:  # This also gives the frozen features.
-        TokenCache(LastBlocks(encoder, config.tune_blocks)).get(inputs, progress=progress, team=team)
+    elif isinstance(encoder, Backbone) and config.tune_blocks and splits:  # This also gives the frozen features.
+        paths = [path for split in splits for path in dataset.paths(split)]
+        TokenCache(LastBlocks(encoder, config.tune_blocks)).get(paths, progress=progress, team=team)
     elif len(splits) > 1:
-        encoder.encode(inputs, progress=progress, team=team)
+        encoder.encode([each for split in splits for each in dataset.inputs(split)], progress=progress, team=team)
 
 
 def split_inputs(

@@ -78,10 +78,11 @@ def check_validation(dataset: Dataset) -> None:
 def check_model_fits(dataset: Dataset, config: Config) -> None:
     """Refuse more factors, gaps or sets of names where the model or a setting cannot take them."""
     unusual = dataset.beyond_pairs(dataset.merged(dataset.learnt_splits(config.refit)).train)
-    if (config.vocabulary or config.prompts) and not config.options.get("from_language"):
+    can_list = takes_any_labels(config.model) or not config.vocabulary
+    if (config.vocabulary or config.prompts) and not (config.options.get("from_language") and can_list):
         raise CocgeError(
             "A vocabulary and prompts need a model that starts from language. "
-            "Use the preset best with a SigLIP or a CLIP, and without --words."
+            "Use the preset best with a SigLIP or a CLIP, and without --words or --model."
         )
     if unusual and not takes_any_labels(config.model):
         raise CocgeError(

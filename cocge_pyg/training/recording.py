@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from cocge_pyg.data.dataset import Dataset, Split
-from cocge_pyg.data.digests import digest_number, file_digest
+from cocge_pyg.data.digests import digest_number, file_digests
 from cocge_pyg.encoders import Backbone, GivenFeatures
 from cocge_pyg.errors import CocgeError
 from cocge_pyg.store.checkpoint import Checkpoint
@@ -116,7 +116,7 @@ class Recording:
 
 
 def _files(dataset: Dataset, split: Split) -> list[str]:
-    return [file_digest(path) for path in dataset.paths(split)] if dataset.reads_files else []
+    return file_digests(dataset.paths(split)) if dataset.reads_files else []
 
 
 def _digest(untrained: Checkpoint, dataset: Dataset) -> str:

@@ -11,4 +11,4 @@ backbones:
 models:
   cocge-prior: {lr: 2.0e-3, lr_half_life: 600}
   cocge-plus: {lr: 1.0e-3, lr_half_life: 600}
-  cocge: {hidden: 256, alpha: 0.4, temperature: 0.05, warmup: 5}
+  cocge: {head_layers: 2, hidden: 256, alpha: 0.4, temperature: 0.05, warmup: 5}
