@@ -1,4 +1,4 @@
-"""Whether each of the paper's conclusions holds, from the draws that the table scripts wrote with --resamples."""
+"""The paper's comparisons on other data, from the draws that the table scripts wrote with --resamples."""
 
 import argparse
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 import torch
 from bootstrap import interval
 from draws import Draws, read_draws
-from runner import RESULTS, run_script, write_table
+from runner import RESULTS, read_table, run_script, write_table
 
 from cocge_pyg import CocgeError
 
 _PAPERS_EDGES, _PLAIN_EDGES = "Co-CGE_ff s<->o=rho;p->c=rho;c->p=1", "Co-CGE_ff s<->o=1;p->c=1;c->p=1"
 _EXACT = "Co-CGE_ff negatives=all"
+_PUBLISHED = {"table2": "II", "table3": "III", "table4": "IV", "table5": "V", "table6": "VI"}
 # The claim, the table, the row that it expects to be better, and the one that it expects to be worse.
 CLAIMS = [
     ("The graph beats CompCos in the closed world", "table2", "Co-CGE_cw_ff", "CompCos_cw"),
@@ -49,6 +50,16 @@ def judged(better: Draws, worse: Draws) -> dict[str, str]:
     return {"auc": f"{better.auc:.2f} against {worse.auc:.2f}", "gain": interval(gains), "holds": verdict}
 
 
+def in_the_paper(table: str, *labels: str) -> str:
+    """The two rows' published AUCs, from C-GQA where the table has it."""
+    rows = [row for row in read_table(RESULTS.parent / "published.csv") if row["table"] == _PUBLISHED.get(table)]
+    for dataset in "cgqa", "mit-states":
+        aucs = {f"{row['method']} {row['variant']}".strip(): row["auc"] for row in rows if row["dataset"] == dataset}
+        if all(map(aucs.get, labels)):
+            return f"{' against '.join(aucs[label] for label in labels)} on {dataset}"
+    return ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=RESULTS, help="where the table scripts wrote")
@@ -56,7 +67,8 @@ def main() -> None:
     for claim, table, better, worse in CLAIMS:
         draws = read_draws(out / "draws" / f"{table}.csv")
         for dataset in dict.fromkeys(dataset for dataset, row in draws if row == better and (dataset, worse) in draws):
-            lines.append({"dataset": dataset, "claim": claim} | judged(draws[dataset, better], draws[dataset, worse]))
+            line = {"dataset": dataset, "claim": claim, "published": in_the_paper(table, better, worse)}
+            lines.append(line | judged(draws[dataset, better], draws[dataset, worse]))
     caption = "A gain in AUC is a 95% interval from a paired bootstrap of the photos, for the mean over the seeds."
     write_table(out / "conclusions.csv", sorted(lines, key=lambda line: line["dataset"]), caption=caption)
 

@@ -9,6 +9,8 @@ from collections import Counter
 from dataclasses import replace
 from statistics import fmean
 
+import torch
+import torch.nn.functional as F
 from runner import add_choices, argument_parser, run_script, trained, write_table
 
 from cocge_pyg import Config, Predictor, train
@@ -34,7 +36,16 @@ def without_labels(splits: Splits, config: Config, judged: FeatureDataset, args:
         run = train(photos, args.runs / "unlabelled", config.updated(vocabulary=vocabulary), overwrite=True).folder
         right = map(tuple.__eq__, answers(Predictor.load(run), judged), splits.split(args.split).labels)
         rows.append({"given": given, "predict": f"{100 * fmean(right):.2f}"})
-    return rows
+    return [{"given": "the encoder alone", "predict": f"{zero_shot(Predictor.load(run), judged):.2f}"}, *rows]
+
+
+def zero_shot(predictor: Predictor, data: FeatureDataset) -> float:
+    """For each factor, the name whose prompt is nearest to the image."""
+    texts = predictor.checkpoint.words.split(list(predictor.space.shape))
+    images = data.features[:, : texts[0].shape[1]]
+    best = torch.stack([(images @ F.normalize(side, dim=1).T).argmax(dim=1) for side in texts], dim=1).tolist()
+    found = [tuple(names[at] for names, at in zip(predictor.space.names, row, strict=True)) for row in best]
+    return 100 * fmean(map(tuple.__eq__, found, data.space.decode(data.labels)))
 
 
 def left_out(

@@ -236,20 +236,23 @@ def test_the_dropout_study_adds_seeds_to_those_of_the_same_recipe(data, tmp_path
 
 def test_every_conclusion_names_rows_that_its_table_has(monkeypatch):
     monkeypatch.syspath_prepend(FOLDER)
-    from conclusions import CLAIMS, Draws, judged
+    from conclusions import CLAIMS, Draws, in_the_paper, judged
     from rows import OUR_ROWS
 
     for _, table, *labels in CLAIMS:
         rows = runpy.run_path(str(FOLDER / f"{table.replace('4', '2')}.py"))["ROWS"] + OUR_ROWS
         assert set(labels) <= {row.label for row in rows}
+    assert in_the_paper("table4", "Co-CGE_ff", "CompCos") == "0.37 against 0.39 on cgqa"
     noise = torch.linspace(-1, 1, 100)
     verdicts = [judged(Draws(gain, gain + 2 * noise), Draws(0, noise))["holds"] for gain in (1, 0.5, -1)]
     assert verdicts == ["yes", "inside the noise", "no, the reverse"]
 
 
-def test_the_ablation_has_every_row(shapes, tmp_path, monkeypatch):
-    settings = ["backbone=small-cnn", "pooled_layers=", "image_size=32", "words=words", "epochs=1"]
-    flags = ["--data", shapes, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *(f"--set={s}" for s in settings)]
+def test_the_ablation_has_every_row(data, tmp_path, monkeypatch):
+    shutil.copy(data / "words.txt", data / "word2vec.txt")
+    saved("Siglip", tmp_path / "siglip")
+    settings = [f"backbone={tmp_path / 'siglip'}", "pooled_layers=1", "image_size=32", "epochs=3"]
+    flags = ["--data", data, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *(f"--set={s}" for s in settings)]
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
@@ -320,7 +323,8 @@ def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_
     table.write_text("\n".join(["image,state,object", *rows]))
     flags = ["--data", table, "--runs", tmp_path, "--out", tmp_path, "--seeds", 0, *more]
     monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setattr(sys, "argv", [name, *map(str, flags), "--set=backbone=small-cnn", "--set=epochs=4"])
+    flags += ["--set=backbone=small-cnn", "--set=epochs=4", "--set=tune_blocks=0"]
+    monkeypatch.setattr(sys, "argv", [name, *map(str, flags)])
     runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
     values = [float(row[figure]) for row in csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
     assert len(values) == count
@@ -362,7 +366,7 @@ def from_language(data, tmp_path, monkeypatch):
 
 def test_names_are_left_out_of_training_and_then_added(from_language, tmp_path):
     table = from_language("language", "--names", 1)
-    assert [row["given"] for row in table("no_labels")] == ["the names", "the counts of the pairs"]
+    assert [row["given"] for row in table("no_labels")] == ["the encoder alone", "the names", "the counts of the pairs"]
     left_out = {row["name"] for row in table("left_out_names")}
     spaces = [Checkpoint.load(run).space for run in tmp_path.glob("*-cocge-prior-*")]
     assert sorted(len(left_out - {*space.states, *space.objects}) for space in spaces) == [1, 1]

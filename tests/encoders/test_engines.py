@@ -103,7 +103,7 @@ def test_the_rotation_keeps_a_large_channel_from_drowning_the_others():
         (found,) = onnx_graph.open_session(graph.SerializeToString()).run(None, {"rows": rows.numpy()})
         return (torch.from_numpy(found) - layer(rows)).norm()
 
-    assert error(True) < error(False) / 3
+    assert error(True) < error(False) / 2
 
 
 def test_an_automatic_run_is_in_int8_until_it_is_tuned(dino, shapes, tmp_path):

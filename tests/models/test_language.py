@@ -57,6 +57,22 @@ def test_a_vocabularys_counts_are_the_prior():
     )
 
 
+def test_co_cge_starts_from_the_texts_and_stays_on_the_factored_path():
+    everything = list(product(STATES, OBJECTS))
+    labels = [pair for number, pair in enumerate(everything) if number % 3] * 6
+    settings = {"model": "cocge", "from_language": True, "path": "factored", "lr": 1e-9, "epochs": 1, "refit": False}
+    unlearnt = fit(photos(labels), labels, vectors=VECTORS, **settings).checkpoint.model
+    assert unlearnt.space.decode(unlearnt(photos(everything)).argmax(dim=1)) == everything
+
+
+@pytest.mark.parametrize(("preset", "signed"), [("fast", True), ("ut-zappos", False)])
+def test_only_the_papers_head_keeps_images_in_the_positive_orthant(preset, signed):
+    labels, settings = [*product(STATES, OBJECTS)] * 4, {"model": "cocge", "epochs": 1, "refit": False, "words": []}
+    model = fit(photos(labels), labels, vectors=VECTORS, preset=preset, **settings).checkpoint.model
+    assert bool((model.embed_images(photos(labels)) < 0).any()) == signed
+    assert Config.create("best", model="cocge", head_layers="3").options["from_language"]
+
+
 def test_a_converging_run_keeps_its_last_epoch():
     labels, reports = [*product(STATES, OBJECTS)] * 4, []
     fit(photos(labels), labels, **QUICK, refit=False, callbacks=[reports.append])

@@ -102,7 +102,7 @@ def test_patience_ends_the_first_stage_and_a_better_frozen_epoch_stays(config):
 
 @pytest.mark.parametrize("setting", [{"finetune": True}, {"extraction": "int8"}, {"features": "x_featurers.t7"}])
 def test_settings_that_leave_nothing_to_tune_are_refused(setting):
-    with pytest.raises(CocgeError, match="does not go with .*--tune-blocks 0"):
+    with pytest.raises(CocgeError, match="does not go with .*--tune-blocks 0|cannot learn in int8"):
         Config.create("accurate", backbone="facebook/dinov2-small", **setting)
 
 

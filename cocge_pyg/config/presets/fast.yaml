@@ -1,4 +1,4 @@
-# A small encoder, which is several times as quick as that of best, and learns every name from your labels alone.
+# An encoder of a quarter of the size of best's, which learns every name from your labels alone.
 model: cocge-prior
 backbone: facebook/dinov2-small
 draft_jpegs: true
