@@ -18,6 +18,7 @@ ROWS: dict[str, dict[str, Any]] = {
     BEST: {},
     "best, with prompts about shoes": {"prompts": {"state": "a photo of {} shoes.", "object": "a photo of {}."}},
     "fast": {"preset": "fast"},
+    "Co-CGE from language": {"model": "cocge"},
 }
 PAPERS = {"CompCos": {"model": "compcos"}, "the paper's Co-CGE": {"model": "cocge", "dropout_on": "primitives"}}
 PAPERS_BUDGET = {"epochs": 40, "patience": 15}

@@ -40,9 +40,9 @@ def without_labels(splits: Splits, config: Config, judged: FeatureDataset, args:
 
 
 def zero_shot(predictor: Predictor, data: FeatureDataset) -> float:
-    """For each factor, the name whose prompt is nearest to the image."""
+    """For each factor, the name whose prompt is nearest to the image, less what all the training images share."""
     texts = predictor.checkpoint.words.split(list(predictor.space.shape))
-    images = data.features[:, : texts[0].shape[1]]
+    images = F.normalize(data.features[:, : texts[0].shape[1]], dim=1) - predictor.checkpoint.model.get_buffer("centre")
     best = torch.stack([(images @ F.normalize(side, dim=1).T).argmax(dim=1) for side in texts], dim=1).tolist()
     found = [tuple(names[at] for names, at in zip(predictor.space.names, row, strict=True)) for row in best]
     return 100 * fmean(map(tuple.__eq__, found, data.space.decode(data.labels)))

@@ -23,6 +23,8 @@ ROWS: dict[str, dict[str, Any]] = {
     "without link prediction": {"link_prior": False},
     "accurate": {"preset": "accurate"},
     "fast": {"preset": "fast"},
+    "Co-CGE": {"model": "cocge"},
+    "CompCos": {"model": "compcos", "negatives": 4096, "hard_mask": False, "epochs": 20, "patience": 6},
 }
 
 

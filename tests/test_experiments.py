@@ -257,7 +257,7 @@ def test_the_ablation_has_every_row(data, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["best", *map(str, flags)])
     runpy.run_path(str(FOLDER / "best.py"), run_name="__main__")
     rows = {row["method"]: row for row in csv.DictReader((tmp_path / "best.csv").read_text().splitlines())}
-    assert len(rows) == 6
+    assert len(rows) == 7
     assert {row["test_open"] for row in rows.values()} >= measured(tmp_path, "auc", world="open") != set()
     assert float(rows["two linear classifiers"]["val_closed"]) > 0
 
@@ -315,7 +315,7 @@ def test_the_scripts_for_more_factors_gaps_and_sets(data, tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     ("name", "figure", "count", "more"),
-    [("own_data", "auc", 3, []), ("open_world", "open_auc", 5, ["--resamples", 3])],
+    [("own_data", "auc", 3, []), ("open_world", "open_auc", 7, ["--resamples", 3])],
 )
 def test_the_scripts_for_a_table_of_labels(name, figure, count, more, data, tmp_path, monkeypatch):
     rows = [f"images/{p.parent.name}/{p.name},{p.parent.name.replace('_', ',')}" for p in data.glob("images/*/*")]
