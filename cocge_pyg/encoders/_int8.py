@@ -57,10 +57,10 @@ def integer_weights(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def hadamard(size: int) -> np.ndarray:
     """Orthogonal and symmetric, for a ``size`` that is a power of two."""
-    matrix: np.ndarray = np.ones((1, 1))
+    matrix: np.ndarray = np.full((1, 1), 1 / math.sqrt(size), np.float32)
     while len(matrix) < size:
-        matrix = np.kron(matrix, [[1, 1], [1, -1]])
-    return (matrix / math.sqrt(size)).astype(np.float32)
+        matrix = np.block([[matrix, matrix], [matrix, -matrix]])
+    return matrix
 
 
 class _Rewriter:
