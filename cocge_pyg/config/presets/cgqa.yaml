@@ -4,7 +4,7 @@ preprocessing: paper
 words: [word2vec]
 epochs: 2000
 models:
-  aop: {words: [glove], epochs: 1000, batch_size: 128}
+  aop: {words: [glove], epochs: 1000, batch_size: 128, inverse_weight: 0}
   le-plus: {words: [glove]}
   tmn: {words: [glove], epochs: 100}
   symnet: {words: [glove]}

@@ -4,7 +4,7 @@ preprocessing: paper
 words: [word2vec, fasttext]
 epochs: 200
 models:
-  aop: {words: [glove], epochs: 1000, auxiliary_weight: 1000}
+  aop: {words: [glove], epochs: 1000, auxiliary_weight: 1000, inverse_weight: 0}
   le-plus: {words: [glove], epochs: 2000}
   tmn: {words: [glove], epochs: 100}
   symnet: {words: [glove], epochs: 2000, batch_size: 450, object_weight: 0.1}

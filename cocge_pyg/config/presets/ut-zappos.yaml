@@ -21,13 +21,13 @@ aliases:
   Shoes.Oxfords: oxfords
   Shoes.Sneakers.and.Athletic.Shoes: sneakers
 models:
-  aop: {words: [glove], epochs: 1000}
+  aop: {words: [glove], epochs: 1000, inverse_weight: 0}
   le-plus: {words: [glove]}
   tmn: {words: [glove], epochs: 100}
   symnet: {words: [fasttext]}
-  compcos: {alpha: 1.0, temperature: 0.02, epochs: 300}
+  compcos: {alpha: 1.0, temperature: 0.02, warmup: 100, epochs: 300}
   compcos-cw: {temperature: 0.02, epochs: 300}
-  cge: {hidden: 300, unit_pairs: true}
+  cge: {hidden: 4096, unit_pairs: true}
   cocge: {alpha: 1.0, temperature: 0.02, hidden: 300}
   cocge/open: {dropout_on: prefer-nodes}  # The factored path's form costs accuracy here, and saves no time.
   cocge-cw: {temperature: 0.02, hidden: 300}
