@@ -4,7 +4,7 @@ import warnings
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Names load on first use, so that `cocge --help` need not wait for torch.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

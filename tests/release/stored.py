@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 
 import cocge_pyg
-from cocge_pyg import Checkpoint, CompositionSpace, Config, Predictor, evaluate, export_onnx, train
+from cocge_pyg import CompositionSpace, Config, Predictor, evaluate, export_onnx, train
 from cocge_pyg.captioning import CaptionConfig, Describer, train_captioner, write_survey
 from cocge_pyg.models import create_model, list_models, model_options
 
 ARCHIVES = sorted(Path(__file__).parent.glob("stored-*.zip"))
-RUNS = ("frozen", "finetuned", "factors", "tuned")
+RUNS = ("frozen", "finetuned", "factors", "tuned", "language")
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200), "grey": (120, 120, 120)}
 SHAPES = {"bar": (0, 6, 16, 10), "post": (6, 0, 10, 16), "dot": (5, 5, 11, 11), "corner": (0, 0, 8, 8)}
 
@@ -93,16 +93,21 @@ def _stop_in_mid_tuning(report):
 def _write_everything():
     import transformers
 
+    from tests.encoders.test_transformers import saved
+
+    saved("Siglip", Path("towers"))
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1, "image_size": 16, "patch_size": 8}
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes, initializer_range=0.2)).save_pretrained("backbone")
     Path("backbone/preprocessor_config.json").write_text('{"size": 16}')
     common = {"backbone": "backbone", "batch_size": 16, "lr": 1e-2, "device": "cpu"}
+    alone = common | {"refit": False}
     any_labels = {"factors": "state,object,third", "partial": True, "separator": "|"}
     configs = {
-        "frozen": Config.create("best", **common, image_size=16, pooled_layers=[1], hidden=8, embedding=8, refit=True),
-        "finetuned": Config.create(**common, finetune=True, backbone_lr=3e-3, hard_mask=True),
-        "factors": Config.create("best", **common, **any_labels, image_size=16, whiten=8, width=8),
-        "tuned": Config.create("accurate", **common, image_size=16, pooled_layers=[1, 2], width=8, tune_blocks=1),
+        "frozen": Config.create("best", **common, image_size=16, pooled_layers=[1], hidden=8, embedding=8),
+        "finetuned": Config.create("none", **alone, finetune=True, backbone_lr=3e-3, hard_mask=True),
+        "factors": Config.create("best", **alone, **any_labels, image_size=16, whiten=8, width=8),
+        "tuned": Config.create("accurate", **alone, image_size=16, pooled_layers=[1, 2], width=8, tune_blocks=1),
+        "language": Config.create("best", **common | {"backbone": "towers"}, whiten=8, extraction="rotated-int8"),
     }
     expected = {}
     for run, config in configs.items():
@@ -110,13 +115,8 @@ def _write_everything():
         table = _with_a_third_factor(table) if config.factors else table
         with contextlib.suppress(InterruptedError):
             train(table, run, config.updated(epochs=8), callbacks=[_stop_in_mid_tuning])
-        # These name files by this machine's paths.
-        for path in Path(run).rglob("model.safetensors"):
-            checkpoint = Checkpoint.load(path)
-            checkpoint.word_sources = ("words.txt",)
-            checkpoint.save(path)
-        for path in Path(run).glob("refit/run.json"):
-            path.write_text(json.dumps(json.loads(path.read_text()) | {"data": "../data"}))
+        description = Path(run, "run.json")  # It names the word vectors by this machine's path.
+        description.write_text(description.read_text().replace(f"{Path.cwd()}/", ""))
         expected[run] = {"predictions": predictions(run), "figures": evaluate(run, split="val").metrics.to_dict()}
     export_onnx(Predictor.load("factors"), "export", topk=2)
     small = {"width": 12, "judge_width": 8, "judge_word_width": 4, "grid": 2, "min_count": 1, "dropout": 0}

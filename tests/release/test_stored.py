@@ -24,6 +24,8 @@ RESUME_CAPTIONS = "caption train captions/data/labels.csv --out captions --resum
 READERS = {
     "frozen/model.safetensors": "evaluate frozen",
     "frozen/refit/model.safetensors": "predict frozen frozen/data",
+    "frozen/held-out.safetensors": "evaluate frozen --split val",
+    "frozen/cross-validation.safetensors": "evaluate frozen",
     "frozen/resume.safetensors": RESUME,
     "frozen/run.json": RESUME,
     "frozen/split.json": "evaluate frozen",
@@ -78,7 +80,7 @@ def test_a_run_predicts_evaluates_and_reports_the_same(run, expected):
     for name in "auc", "best_seen", "best_unseen", "bias":
         assert getattr(metrics, name) == pytest.approx(expected[run]["figures"][name], abs=1e-3)
     if run != "tuned":  # That one was stopped before its end.
-        assert RunFolder(run).read_result()["epoch"] == Checkpoint.load(run).epoch
+        assert RunFolder(run).read_result()["epoch"] == RunFolder(run).validated().epoch
     assert "Training loss" in write_report(run).read_text(encoding="utf-8")
 
 
@@ -151,7 +153,8 @@ def test_every_model_has_the_same_tensors_and_scores(expected):
 
 @pytest.mark.parametrize("file", READERS)
 def test_a_newer_or_truncated_file_is_named_and_nothing_is_lost(file, expected, cocge):
-    path = Path(file)
+    if not (path := Path(file)).exists():
+        pytest.skip("that release had no such file")
     whole = path.read_bytes()
     edit_record(path, lambda record: record | {"version": 99})
     for content, cure in [(path.read_bytes(), "Upgrade"), *((whole[:size], "Restore") for size in (0, 9, -9))]:
@@ -184,6 +187,7 @@ def test_the_report_does_without_the_log(expected):
     assert "Training loss" not in write_report("frozen").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["frozen", "captions"])
 def test_a_full_disk_at_any_write_leaves_a_model_and_a_run_that_goes_on(run, expected):
     def longer():
