@@ -81,7 +81,12 @@ def smoothed_log_prior(
     shape = _LISTED_SHAPE if is_listed else _gamma_shape(grid[is_paired], expected[is_paired])
     prior = (product * ((grid + shape) / (expected + shape)).where(is_paired, 1)).log_()
     is_unseen, odds = is_paired & (grid == 0), log_odds_of(rho)
-    if not independent and is_unseen.any():
+    if independent and is_unseen.any():
+        # Many labels seem to rule out every unseen pair, those of common names most of all. If new pairs come all the
+        # same, something else than chance kept them away, and their absence says nothing about them.
+        lacking = (_LEAST_SHARE - prior[is_unseen].exp().sum()).clamp(min=0)
+        prior[is_unseen] = prior[is_unseen].logaddexp((lacking * product[is_unseen] / product[is_unseen].sum()).log())
+    elif is_unseen.any():
         prior[is_unseen] = prior[is_unseen].logsumexp(dim=0) - is_unseen.sum().log()
         # A feasibility near 1 means "as plausible as a seen pair", and must not drown all others.
         most = prior[grid > 0].logsumexp(dim=0) - math.log(len(counts))

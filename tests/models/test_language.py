@@ -8,7 +8,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cocge_pyg import Checkpoint, CocgeError, Config, Predictor, fit, train
+from cocge_pyg import Checkpoint, CocgeError, CompositionSpace, Config, Predictor, fit, train
+from cocge_pyg.core.pair_prior import smoothed_log_prior
 from cocge_pyg.data.words.text_encoders import TextEncoder
 from cocge_pyg.encoders import GivenFeatures, names
 from cocge_pyg.store.folder import RunFolder
@@ -55,6 +56,15 @@ def test_a_vocabularys_counts_are_the_prior():
     assert float(model.scores(photos(labels)).prior.links[0].term.take(ids).diff().exp()) == pytest.approx(
         0.1, rel=0.02
     )
+
+
+def test_unseen_pairs_that_many_labels_seem_to_rule_out_are_as_likely_as_their_names():
+    counts = {("a", "v"): 9000.0, ("b", "w"): 900.0, ("c", "x"): 90.0}
+    space = CompositionSpace.from_pairs(list(counts))
+    rho = space.seen_mask.view(3, 3).float()
+    prior = smoothed_log_prior(space, torch.tensor([*counts.values()]), rho, (0, 1), independent=True, is_listed=False)
+    assert float(prior.exp()[rho == 0].sum()) == pytest.approx(0.02)
+    assert float((prior[0, 1] - prior[0, 2]).exp()) == pytest.approx(10, rel=0.1)
 
 
 def test_co_cge_starts_from_the_texts_and_stays_on_the_factored_path():
