@@ -57,6 +57,7 @@ def figures(run: Path, split: str) -> dict[str, float | None]:
 def main() -> None:
     parser = argument_parser(__doc__, data="a CSV file of labels, whose column group names each crop's photo")
     parser.add_argument("--rows", nargs="*", choices=ROWS, default=[*ROWS], help="beside the defaults")
+    parser.add_argument("--name", default="open_world", help="the name of the result's files")
     parser.add_argument("--resamples", type=int, default=1000)
     add_choices(parser)
     args = parser.parse_args()
@@ -78,7 +79,7 @@ def main() -> None:
             line[f"{world}_gain_of_defaults"] = "" if name == DEFAULTS else interval(gains)
         table.append(line)
         caption = f"On the {args.split} split. A gain is a 95% interval from {args.resamples:,} draws of the photos."
-        write_table(args.out / "open_world.csv", table, caption=caption, keep_others=args.rows != [*ROWS])
+        write_table(args.out / f"{args.name}.csv", table, caption=caption, keep_others=args.rows != [*ROWS])
 
 
 if __name__ == "__main__":
