@@ -1,7 +1,7 @@
 """The graph with its encoder: pair embeddings, scores and cross-entropy, on whichever path is exact and cheapest."""
 
-import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Literal
 
 import torch
@@ -279,12 +279,21 @@ class GraphEmbedder(DerivingModule):
     ) -> Tensor:
         z = self._embed_nodes(execution)
         if ids is None:
-            # Ruling the primitives out by their offset spares slicing them off, which copies z's gradient.
-            offset = torch.zeros_like(self.rho).flatten() if offset is None else offset
-            offset, target = F.pad(offset, (self.space.num_primitives, 0), value=-math.inf), self._node_of(labels)
+            skipped, target = self.space.num_primitives, self._node_of(labels) - self.space.num_primitives
         else:
-            z, target = z.index_select(0, self._node_of(ids)), self._seen_position(labels)
-        logits = images @ z.T
-        if self.unit_pairs:  # The logits are fewer than z's values, so they are the cheaper ones to divide.
-            logits = logits / torch.linalg.vector_norm(z, dim=1, dtype=self.rho.dtype).clamp(min=_MIN_NORM)
-        return F.cross_entropy(logits if offset is None else logits + offset, target)
+            z, skipped, target = z.index_select(0, self._node_of(ids)), 0, self._seen_position(labels)
+        offset = self.rho.new_zeros(len(z) - skipped) if offset is None else offset
+        offset = offset.clamp(min=torch.finfo(offset.dtype).min / 2)  # A piece of nothing but -inf has no gradient.
+        # A CPU takes as long to get the memory of all logits from the system as to compute them. Pieces reuse theirs.
+        offsets = offset.split(execution.tile or default_tile_size(z.device, z.shape[1]))
+        starts = accumulate(map(len, offsets), initial=0)
+        own, others = [], []
+        for part, shift, start in zip(z.split([skipped, *map(len, offsets)])[1:], offsets, starts, strict=False):
+            logits = images @ part.T
+            if self.unit_pairs:  # The logits are fewer than z's values, so they are the cheaper ones to divide.
+                logits = logits / torch.linalg.vector_norm(part, dim=1, dtype=self.rho.dtype).clamp(min=_MIN_NORM)
+            logits = logits + shift
+            is_label = target[:, None] == torch.arange(start, start + len(part), device=z.device)
+            own.append(logits.where(is_label, 0).sum(dim=1))
+            others.append(logits.masked_fill(is_label, torch.finfo(logits.dtype).min).logsumexp(dim=1))
+        return -F.logsigmoid(torch.stack(own).sum(dim=0) - torch.stack(others).logsumexp(dim=0)).mean()
