@@ -75,7 +75,12 @@ class SeparableGrid:
     def _read(self, top: RunningTopK, rows: Tensor, lines: Tensor, own: Tensor, other: Tensor) -> None:
         """Take in the ``lines [R, M]`` of the samples ``rows [R]``, with the lines' logits ``own [R, M]``."""
         scores = (own[..., None] + other[rows, None]).flatten(0, 1).add_(self.lines.index_select(0, lines.flatten()))
-        best, places = (part.reshape(*lines.shape, -1) for part in best_columns(scores, top.k))
+        scores = scores.unflatten(0, lines.shape)
+        if lines.shape[1] > top.k:  # The k best lie in the lines with the k best maxima, which cost no sorting.
+            maxima, order = scores.amax(dim=2).sort(dim=1, descending=True)
+            kept = order[:, : int((maxima >= maxima[:, top.k - 1, None]).sum(dim=1).max())]
+            scores, lines = scores[torch.arange(len(kept), device=kept.device)[:, None], kept], lines.gather(1, kept)
+        best, places = (part.reshape(*lines.shape, -1) for part in best_columns(scores.flatten(0, 1), top.k))
         states, objects = (places, lines[..., None]) if self.is_turned else (lines[..., None], places)
         top.merge(rows, best.flatten(1), (states * self.objects + objects).flatten(1))
 

@@ -98,14 +98,14 @@ class _Search:
         self._priors = torch.stack([term[self._names[one], self._names[other]] for one, other, term in prior.links])
 
     def seen_scores(self, scores: SeparableScores) -> Scores:
+        # Copying whole rows is many times quicker than gathering columns.
+        by_name = [own.T.contiguous() for own in scores.logits]
+
         def score(ids: Tensor) -> Tensor:
             start = int(torch.searchsorted(self._seen, ids[0]))  # A block is a run of the sorted ids.
             run = slice(start, start + len(ids))
-            first, *others = (
-                own.gather(1, names[run].expand(len(own), -1))
-                for own, names in zip(scores.logits, self._names, strict=True)
-            )
-            return sum([*others, *self._priors[:, run]], first)
+            first, *others = (own.index_select(0, names[run]) for own, names in zip(by_name, self._names, strict=True))
+            return sum([*others, *self._priors[:, run, None]], first).T
 
         return Scores(self.space, score, scores.logits[0])
 
