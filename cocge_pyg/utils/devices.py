@@ -130,4 +130,6 @@ def _runs_on(arch: str, capability: tuple[int, int]) -> bool:
 
 
 def _install(build: str) -> str:
-    return f"pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/{build}"
+    return (
+        f'pip install --force-reinstall "torch<2.16" torchvision --index-url https://download.pytorch.org/whl/{build}'
+    )
