@@ -7,6 +7,22 @@ const make = (tag, parent, more = {}) => parent.appendChild(Object.assign(docume
 // The work is a list of steps, [place, names], or [place, null] for a skip. Undoing drops the last one.
 let steps = [], decided = new Map(), current = 0;
 
+let isAheadOfStorage = false;
+
+function store() {
+  try { localStorage.setItem(key, JSON.stringify(steps)); } catch { task.isVolatile = true; }
+  try { history.replaceState({ steps, isAheadOfStorage }, ""); } catch { /* Safari limits how often. */ }
+}
+
+// Chromium now and then gives a local file an empty storage for one visit. The tab's history bridges that visit.
+function recover() {
+  if (!history.state) return;
+  try { isAheadOfStorage = localStorage.getItem(key) === null; } catch { isAheadOfStorage = true; }
+  if (!isAheadOfStorage && !history.state.isAheadOfStorage) return;
+  steps = history.state.steps;
+  store();
+}
+
 function load() {
   try { steps = JSON.parse(localStorage.getItem(key)) ?? steps; } catch { /* change() says so. */ }
   decided = new Map(steps);
@@ -15,7 +31,7 @@ function load() {
 function change(edit) {
   load();  // Another tab may have gone on.
   const result = edit();
-  try { localStorage.setItem(key, JSON.stringify(steps)); } catch { task.isVolatile = true; }
+  store();
   decided = new Map(steps);
   return result;
 }
@@ -136,6 +152,6 @@ function start() {
   show(nextOpen(0));
 }
 
-// Chromium now and then gives a local file an empty storage, if it is asked before the page has loaded.
-if (items.length) addEventListener("load", start);
+// The storage is most often empty if it is asked before the page has loaded.
+if (items.length) addEventListener("load", () => { recover(); start(); });
 else byId("editor").hidden = true;

@@ -63,6 +63,7 @@ def test_the_whole_loop(started, browser, tmp_path, cocge):
     assert str(tmp_path.parent) not in (out / "label.html").read_text()
     browser.get((out / "label.html").as_uri())
     press(browser, ENTER, "LIG", TAB, "=", ENTER, ESCAPE, "<", ENTER, CONTROL + "z")
+    browser.execute_script("localStorage.clear()")  # As Chromium does now and then, for one visit.
     for _ in range(40):  # A page that reads its storage too early loses it in one reload of twenty.
         browser.refresh()
         assert browser.find_element("id", "progress").text == "2 accepted, 1 skipped, 3 left."
