@@ -74,9 +74,9 @@ class SeparableGrid:
 
     def _read(self, top: RunningTopK, rows: Tensor, lines: Tensor, own: Tensor, other: Tensor) -> None:
         """Take in the ``lines [R, M]`` of the samples ``rows [R]``, with the lines' logits ``own [R, M]``."""
-        scores = (own[..., None] + other[rows, None]).flatten(0, 1).add_(self.lines.index_select(0, lines.flatten()))
-        scores = scores.unflatten(0, lines.shape)
-        if lines.shape[1] > top.k:  # The k best lie in the lines with the k best maxima, which cost no sorting.
+        scores = own[..., None] + other[rows, None]
+        scores += self.lines.index_select(0, lines.flatten()).view_as(scores)
+        if lines.shape[1] > top.k:  # The k best lie in the lines with the k best maxima, so only those are ranked.
             maxima, order = scores.amax(dim=2).sort(dim=1, descending=True)
             kept = order[:, : int((maxima >= maxima[:, top.k - 1, None]).sum(dim=1).max())]
             scores, lines = scores[torch.arange(len(kept), device=kept.device)[:, None], kept], lines.gather(1, kept)
