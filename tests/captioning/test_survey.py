@@ -62,6 +62,8 @@ def test_in_a_browser_answers_outlast_a_reload_and_are_saved(browser, caption_ru
     for side in json.loads((page.parent / "key.json").read_text())["right"]:
         browser.find_element("id", f"side-{side}").click()
         browser.refresh()
+    browser.execute_script("history.replaceState(blank(), '')")  # As in a tab that another one has overtaken.
+    browser.refresh()
     browser.execute_script("localStorage.clear()")  # As Chromium does now and then, for one visit.
     browser.refresh()
     browser.find_element("id", "save").click()
