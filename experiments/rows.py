@@ -24,8 +24,6 @@ METHODS: dict[str, dict[str, Any]] = {
     "Co-CGE_links": {"model": "cocge", "world": "open", "rho_source": "links"},
     "Default": {"preset": "fast", "model": "cocge-prior", "world": "open"},
 }
-# The world decides only which epoch these keep.
-SAME_IN_BOTH_WORLDS = {"aop", "le-plus", "tmn", "symnet", "compcos-cw"}
 
 
 @dataclass(frozen=True)

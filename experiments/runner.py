@@ -45,6 +45,7 @@ def argument_parser(
         "--import", dest="imports", type=_imported, action="append", default=[], metavar="CODE", help="as cocge's"
     )
     parser.add_argument("--out", type=Path, default=RESULTS, help="where tables are written")
+    parser.set_defaults(callbacks=())  # A script may set some, for all runs that it trains.
     return parser
 
 
@@ -80,7 +81,7 @@ def trained(data: Path | Splits, config: Config, args: argparse.Namespace, start
         shutil.copytree(start_from, copy, ignore=shutil.ignore_patterns("result.json"), dirs_exist_ok=True)
         copy.rename(folder)
     if not (folder / "result.json").exists():
-        train(data, folder, config, resume=True, progress=sys.stderr.isatty())
+        train(data, folder, config, resume=True, progress=sys.stderr.isatty(), callbacks=args.callbacks)
     return folder
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from draws import Draws, drawn, read_draws, write_draws
 from given_inputs import with_inputs
-from rows import METHODS, SAME_IN_BOTH_WORLDS, Row
+from rows import METHODS, Row
 from runner import (
     RESULTS,
     World,
@@ -47,7 +47,6 @@ class Study:
         parser.add_argument("--add", nargs="+", default=[], metavar="MODEL", help="a row for each, such as your own")
         parser.add_argument("--frozen", action="store_true", help="freeze the backbone in fine-tuned rows")
         parser.add_argument("--even-inputs", action="store_true", help="centre the words and even out the features")
-        parser.add_argument("--share-runs", action="store_true", help="train methods without a graph for one world")
         parser.add_argument("--feature-file", metavar="NAME", help="in each data set's folder, in place of its images")
         parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="a setting for all runs")
         parser.add_argument(
@@ -97,8 +96,6 @@ class Study:
     def config(self, dataset: str, row: Row, world: World) -> Config:
         settings = {"world": world, "finetune": False, **self.methods[row.method]}
         options = model_options(settings["model"])
-        if self.args.share_runs and settings["model"] in SAME_IN_BOTH_WORLDS:
-            settings["world"] = "open"
         settings["finetune"] &= not self.args.frozen
         if self.args.quick:
             narrow = {} if row.method in self.args.add else _QUICK_OPTIONS
@@ -174,16 +171,18 @@ class Study:
         return masks
 
     def line(
-        self, dataset: str, row: Row, results: Sequence[Mapping[str, Any]], figures: Sequence[str]
+        self, dataset: str, row: Row, results: Sequence[Mapping[str, Any]], figures: Sequence[str], table: str = ""
     ) -> dict[str, object]:
         """Our mean and deviation over ``results``, and the paper's figures: MIT-States' where it has only those."""
-        keys = [(self.table, source, row.method, row.variant) for source in (dataset, "mit-states")]
+        keys = [(table or self.table, source, row.method, row.variant) for source in (dataset, "mit-states")]
         paper = next((_published()[key] for key in keys if key in _published()), {})
         finetuned = self.methods[row.method].get("finetune") and not self.args.frozen
         line: dict[str, object] = {"dataset": dataset, "method": row.method, "variant": row.variant}
         line |= {"backbone": ("fine-tuned" if finetuned else "frozen") if results else "", "seeds": len(results) or ""}
         for figure in figures:
             line |= summary(figure, [result[figure] for result in results]) | {f"{figure}_paper": paper.get(figure, "")}
+        if "auc" in figures:
+            line["best_seed"] = summary("auc", [max((result["auc"] or 0 for result in results), default=None)])["auc"]
         line["changes"] = " ".join(f"{name}={value}" for name, value in self._changes(row).items() if results)
         if self.args.labels:  # No published figure compares.
             line["inputs"] = ("evened" if self.args.even_inputs else "as they are") if results else ""
@@ -191,10 +190,11 @@ class Study:
         return line | {"paper_dataset": paper.get("dataset", "")}
 
     def write(self, lines: Sequence[Mapping[str, object]]) -> None:
+        is_published = not self.args.labels
         notes = {
-            "The data is not C-GQA, though the settings are.": self.args.labels,
+            "The data is not C-GQA, though the settings are.": not is_published,
             "The column `changes` has the settings that differ from the paper's.": True,
-            "Methods without a graph keep their best open-world epoch.": self.args.share_runs,
+            "The published AoP, LE+ and TMN seem to come from earlier papers.": is_published and self.table == "II",
             "A check of the code: the figures mean nothing.": self.args.quick,
         }
         caption = f"{self.title}\n\n{' '.join(note for note, applies in notes.items() if applies)}"

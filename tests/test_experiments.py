@@ -128,15 +128,43 @@ def test_retrieval_counts_pairs_whose_first_image_is_theirs(finished, shapes, mo
     assert alone.recognition() == evaluate(finished.folder).metrics.to_dict()
 
 
-def test_shared_runs_train_the_same_in_both_worlds(script, runs):
-    script("table2", "--datasets", "demo")
-    script("table4", "--datasets", "demo")
-    from rows import SAME_IN_BOTH_WORLDS
+def test_table_2_chooses_a_baselines_epoch_in_the_closed_world_unless_its_row_says_otherwise(script, tmp_path):
+    def worlds_and_changes(folder, *flags):
+        rows = script("table2", "--datasets", "demo", "--runs", folder, "--methods", "LE+", *flags)
+        return [RunFolder(run).config().world for run in folder.glob("*-le-plus-*")], rows[1]["changes"]
 
-    for model in SAME_IN_BOTH_WORLDS:
-        folders = [next(runs.glob(f"demo-{model}-{world}-*")) for world in ("open", "closed")]
-        first, second = ([row["loss"] for row in RunFolder(folder).read_log()] for folder in folders)
-        assert first == second
+    assert worlds_and_changes(tmp_path / "own") == (["closed"], "")
+    assert worlds_and_changes(tmp_path / "shared", "--set=world=open") == (["open"], "world=open")
+
+
+def test_the_aucs_noted_for_a_kept_epoch_are_those_of_evaluate(script, tmp_path):
+    flags = ["--datasets", "demo", "--runs", tmp_path / "runs", "--set=epochs=4", "--set=lr=1e-3"]
+    rows = script("kept_epochs", *flags)
+    from kept_epochs import read_aucs
+
+    runs = [path.parent for path in (tmp_path / "runs").glob("*/run.json")]
+    assert len(runs) == 4
+    for run in runs:
+        noted = read_aucs(run)[Checkpoint.load(run).epoch - 1]
+        assert len(noted) == (3 if "-closed-" in run.name else 5)
+        for split, world in (name.split("_") for name in noted.keys() - {"epoch"}):
+            assert noted[f"{split}_{world}"] == pytest.approx(evaluate(run, split=split, world=world).metrics.auc)
+    table = {row["method"]: row["auc"] for row in script("table2", *flags, "--frozen", "--methods", "CGE_ff")}
+    assert [row["auc"] for row in rows if (row["method"], row["variant"]) == ("CGE_ff", "closed")] == [table["CGE_ff"]]
+    assert len(list((tmp_path / "runs").glob("*/run.json"))) == 4
+    (runs[0] / "aucs.jsonl").unlink()
+    with pytest.raises(SystemExit, match="was trained by another script"):
+        script("kept_epochs", *flags)
+
+
+def test_each_rule_chooses_its_epoch(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    from kept_epochs import by_rule
+
+    epochs = [{"val_open": 0, "test_open": number} for number in range(60)]
+    for number, auc in (2, 1), (22, 2), (43, 3):
+        epochs[number]["val_open"] = auc
+    assert by_rule(epochs, "open") == {"own_world": 43, "patience_20": 22, "best_on_test": 59}
 
 
 @pytest.fixture
