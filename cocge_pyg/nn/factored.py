@@ -66,10 +66,10 @@ class Factors:
     ) -> "Factors":
         """From the primitives' inputs ``[S, F]`` and ``[O, F]``, after any dropout."""
         sizes = [len(states), len(objects)]
-        weight, bias = encoder.conv1.lin.weight, encoder.conv1.bias
-        a, b = (F.linear(torch.cat([states, objects]), weight, bias) / 2).split(sizes)
-        hidden = dropout(F.linear(mean(states, objects), weight, bias).relu(), encoder.hidden_dropout, encoder.training)
-        h_states, h_objects = hidden.split(sizes)
+        inputs = torch.cat([states, objects, mean(states, objects)])  # One product reads a wide layer's weights once.
+        own, received = F.linear(inputs, encoder.conv1.lin.weight, encoder.conv1.bias).chunk(2)
+        a, b = (own / 2).split(sizes)
+        h_states, h_objects = dropout(received.relu(), encoder.hidden_dropout, encoder.training).split(sizes)
         return cls(a, b, h_states, h_objects, encoder.conv2.lin.weight, encoder.conv2.bias, receives)
 
     @property
