@@ -36,7 +36,10 @@ class EpochAucs:
         for (split, world), part in self.parts.items():
             candidates, features = part.candidates, part.features.to(model.seen_ids.device)
             if world == "open" and threshold is not None:
-                candidates = candidates & hard_mask(model.space, model.feasibility(), threshold).cpu()
+                rho = model.feasibility()
+                assert candidates is not None
+                assert rho is not None
+                candidates = candidates & hard_mask(model.space, rho, threshold).cpu()
             if world == "closed" or model.space.is_open:
                 aucs[f"{split}_{world}"] = evaluate_model(model, features, part.labels, candidates).auc
         with (report.folder / _FILE).open("a", encoding="utf-8") as file:
