@@ -27,6 +27,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has a core.
 def _private_and_offline(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COCGE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        hub = str(tmp_path_factory.mktemp("hub"))  # A model that this machine has downloaded must not pass a test.
+        patch.setenv("HF_HUB_CACHE", hub)
+        patch.setattr(constants, "HF_HUB_CACHE", hub)
         yield
 
 

@@ -25,6 +25,7 @@ ONE_EPOCH_A_STAGE = "--set judge_epochs=1 --set mle_epochs=1 --set tune_epochs=1
 QUICK = {
     "demo": "--epochs 1",
     "train": "--backbone small-cnn --epochs 1",
+    "audit": "--backbone small-cnn",
     "caption demo": ONE_EPOCH_A_STAGE,
     "caption train": f"--backbone small-cnn --set width=8 --set judge_width=8 {ONE_EPOCH_A_STAGE}",
 }
